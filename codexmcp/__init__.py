@@ -1,0 +1,1 @@
+"""An agent that uses MCP tools by writing Python and running it in a sandbox."""

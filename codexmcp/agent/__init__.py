@@ -1,0 +1,1 @@
+"""The loop, the meta-tools, delegation and the agent generator."""

@@ -1,0 +1,1 @@
+"""Configuration, settled once at the edge and passed down typed."""

@@ -1,0 +1,113 @@
+"""The typed values that configuration settles into."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+DEFAULT_MODEL = "gpt-6.2-sol"
+SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_steps: int = 30
+    cpu_seconds: float = 30
+    memory_mb: int = 1024
+    run_seconds: float = 1800
+    tool_seconds: float = 120
+    llm_seconds: float = 300
+    rate_calls: int = 300
+    rate_seconds: float = 60
+    max_tool_calls: int = 10_000
+    max_llm_calls: int = 200
+    max_depth: int = 4
+    concurrency: int = 16
+    output_chars: int = 8000
+    max_result_mb: int = 100
+    context_chars: int = 400_000
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    name: str
+    transport: Literal["stdio", "http", "sse", "http-or-sse", "in-process"]
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    cwd: Path | None = None
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    oauth: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Any of client_id, client_secret and client_metadata_url."""
+    build: Callable[[], Any] | None = None
+    """Makes the MCP server object of an in-process server."""
+    mode: Literal["auto", "stateless", "legacy"] = "auto"
+    prefix: str | None = None
+    include_tools: tuple[str, ...] | None = None
+    exclude_tools: tuple[str, ...] = ()
+    requires_confirmation: tuple[str, ...] = ()
+    read_only: tuple[str, ...] = ()
+    enabled: bool = True
+    startup_seconds: float = 30
+    tool_seconds: float | None = None
+    problem: str | None = None
+    """Why this server cannot start, such as an unset variable. It fails only this server, when it is needed."""
+
+    @property
+    def tool_prefix(self) -> str:
+        return f"{self.name}__" if self.prefix is None else self.prefix
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies what the server is. A rotated credential or another PATH leaves it the same server."""
+        from hashlib import sha256
+
+        variables = [
+            {name: "" if name == "PATH" or SECRET_NAME.search(name) else value for name, value in group.items()}
+            for group in (self.env, self.headers)
+        ]
+        parts = [self.name, self.transport, self.command, self.args, str(self.cwd), self.url, variables]
+        return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    model: str = DEFAULT_MODEL
+    code_model: str | None = None
+    base_url: str | None = None
+    """None is OpenAI itself."""
+    api_key: str | None = field(default=None, repr=False)
+    api: Literal["responses", "chat"] = "responses"
+    temperature: float | None = None
+    problem: str | None = None
+    """Why no request can be made, such as a missing key. It is raised only when a model is needed."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    folder: Path
+    """The project folder: where codexmcp was started."""
+    servers: Mapping[str, ServerConfig] = field(default_factory=dict)
+    """Disabled ones too."""
+    llm: ModelConfig = ModelConfig()
+    limits: Limits = Limits()
+    system_prompt: str = ""
+    inline_agents: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    agents_dir: Path | None = None
+    allowlists: tuple[tuple[str, ...], ...] = ()
+    """A tool must match every list, which is how two files' lists intersect."""
+    allow: tuple[str, ...] = ()
+    no_confirmations: bool = False
+    audit_log: Path | None = None
+    """None turns the audit log off."""
+    files: tuple[Path, ...] = ()
+    """The configuration files that were read, the one that wins first."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What ${VAR} expands from: the environment over the .env file."""
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    warnings: tuple[str, ...] = ()

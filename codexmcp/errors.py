@@ -1,0 +1,56 @@
+"""Failures that somebody can act on. Each message names the cause and the remedy; anything else is a bug."""
+
+from typing import Literal
+
+Status = Literal["completed", "failed", "limit", "declined", "cancelled"]
+EXIT_CODES: dict[Status, int] = {"completed": 0, "failed": 1, "limit": 3, "declined": 4, "cancelled": 130}
+
+
+class CodexError(Exception):
+    """The base of every expected failure."""
+
+    status: Status = "failed"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
+
+
+class UsageError(CodexError):
+    """A wrong name, argument or setting."""
+
+    @property
+    def exit_code(self) -> int:
+        return 2
+
+
+class StoreError(CodexError):
+    """Stored data cannot be read or written. What was on disk is left as it was."""
+
+
+class ModelError(CodexError):
+    """The model server failed, or its answer cannot be used."""
+
+
+class ToolError(CodexError):
+    """A call failed. A snippet can catch it."""
+
+
+class OutcomeUnknownError(ToolError):
+    """A call was sent and no answer came, so it may have had its effect."""
+
+
+class LimitError(CodexError):
+    """A limit was reached. It ends the run, whatever the snippet catches."""
+
+    status: Status = "limit"
+
+    @classmethod
+    def of(cls, what: str, key: str, value: float) -> "LimitError":
+        return cls(f"{what} (the limit is {value:,.10g}). To allow more, raise limits.{key} or CODEXMCP_{key.upper()}.")
+
+
+class DeclinedError(CodexError):
+    """Consent was refused, or there was nobody to ask. It ends the run, whatever the snippet catches."""
+
+    status: Status = "declined"

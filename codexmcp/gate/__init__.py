@@ -1,0 +1,1 @@
+"""The one road to a tool: scope, arguments, consent, rate, call, audit."""

@@ -1,0 +1,1 @@
+"""Checks a snippet, runs it, journals it, resumes it and bounds its output."""

@@ -1,0 +1,1 @@
+"""The language policy, and the confined worker that runs a snippet."""

@@ -1,0 +1,1 @@
+"""MCP connections and the catalog of their tools."""

@@ -1,0 +1,41 @@
+"""A tool and its result, free of the SDK so that a listing need not import it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    name: str
+    """The full name, as passed to call_mcp_tool."""
+    server: str
+    bare_name: str
+    """The name that its server knows."""
+    description: str = ""
+    input_schema: dict[str, Any] = field(default_factory=dict)
+    output_schema: dict[str, Any] | None = None
+    read_only: bool | None = None
+    """True by the server's hint or a `read_only` glob, False if the server says that it writes, None if unmarked."""
+
+
+@dataclass
+class ToolResult:
+    content: list[dict[str, Any]]
+    """Blocks in their wire form."""
+    structured: Any = None
+    is_error: bool = False
+
+
+@dataclass(frozen=True)
+class Elicitation:
+    """A server asks the user to fill in a form."""
+
+    server: str
+    message: str
+    schema: dict[str, Any]
+
+
+Elicit = Callable[[Elicitation], Awaitable[dict[str, Any] | None]]
+"""Gives the form's values, or None to decline."""
+OnProgress = Callable[[float, float | None, str | None], None]

@@ -1,0 +1,1 @@
+"""What users keep: snippets and chats."""

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test gets an empty home, no key, and a model URL on loopback where nothing listens."""
+    for name in list(os.environ):
+        if name.startswith(("CODEXMCP_", "OPENAI_", "OPENROUTER_", "LLM_", "XDG_")):
+            monkeypatch.delenv(name)
+    user = tmp_path_factory.mktemp("user")
+    monkeypatch.setenv("HOME", str(user))
+    monkeypatch.setenv("CODEXMCP_HOME", str(user / "codexmcp"))
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    return user / "codexmcp"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path_factory, monkeypatch):
+    """The empty folder that every test starts in."""
+    folder = tmp_path_factory.mktemp("project").resolve()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Third-party catalogs and programs, which are not part of this repository."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data set is not beside this checkout")
+    return folder
