@@ -46,7 +46,7 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
     path = path.resolve()
     draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), path.stat().st_mode & 0o777)
             file.write(data)
