@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 DEFAULT_MODEL = "gpt-6.2-sol"
+OPENAI_URL = "https://api.openai.com/v1"
 SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie", re.IGNORECASE)
 
 

@@ -1,0 +1,174 @@
+"""One interface to a model. A reply is whole or it is an error, and every error says what to do about it."""
+
+import threading
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from codexmcp.config.settings import Limits, ModelConfig
+from codexmcp.errors import ModelError, UsageError
+from codexmcp.events import Usage
+from codexmcp.models import chat, responses
+from codexmcp.models.messages import Message, ToolCall, ToolDefinition
+from codexmcp.models.refusals import ContextOverflowError, concessions_for
+from codexmcp.models.text_calls import TextCalls
+from codexmcp.models.wire import Json, Reader, Request, ServerError, short_id
+
+if TYPE_CHECKING:
+    from codexmcp.models.connection import Connection
+
+__all__ = ["ContextOverflowError", "ModelClient", "Reply"]
+
+_APIS: dict[str, tuple[str, Callable[[Request], Json], Callable[[], Reader]]] = {
+    "chat": (chat.PATH, chat.body, chat.ChatReader),
+    "responses": (responses.PATH, responses.body, responses.ResponsesReader),
+}
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    usage: Usage
+    truncated: bool
+    """The model's output limit cut it short."""
+
+
+class ModelClient:
+    def __init__(self, config: ModelConfig, limits: Limits) -> None:
+        self._config = config
+        self._limits = limits
+        self._path, self._body, self._reader = _APIS[config.api]
+        self._slots = anyio.Semaphore(limits.concurrency)
+        self._concessions: dict[str, frozenset[Hashable]] = {}
+        self._connection: Connection | None = None
+        self._connecting = threading.Lock()
+
+    def warm(self) -> None:
+        """Does the slow imports ahead of the first request, from any thread. Problems wait for that request."""
+        with suppress(UsageError):
+            self._connect()
+
+    async def complete(
+        self,
+        *,
+        model: str,
+        system: str,
+        messages: Sequence[Message],
+        tools: Sequence[ToolDefinition] = (),
+        schema: dict[str, Any] | None = None,
+        on_text: Callable[[str], None] | None = None,
+    ) -> Reply:
+        """Asks for one reply. The pieces given to `on_text` add up to its text; `schema` is a wish, not a promise."""
+        connection = self._connect()
+        origin = f"{self._config.api} {connection.server} {model}"
+        async with self._slots, self._deadline():
+            known = self._concessions.get(model, frozenset())
+            request = Request(model, system, messages, tools, schema, self._config.temperature, origin, known)
+            reply, request = await self._negotiate(connection, request, on_text or (lambda _: None))
+        # Only a concession that led to an answer is known to have been the cause.
+        self._concessions[model] = request.concessions | self._concessions.get(model, known)
+        return reply
+
+    async def models(self) -> list[str]:
+        connection = self._connect()
+        async with self._deadline():
+            try:
+                listing = await connection.get("/models")
+            except ServerError as error:
+                raise connection.explain(error) from None
+        with _understood(connection):
+            entries = listing if isinstance(listing, list) else listing["data"] or []
+            return sorted(str(entry["id"]) for entry in entries)
+
+    async def aclose(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with anyio.CancelScope(shield=True):
+                await connection.aclose()
+
+    def _connect(self) -> "Connection":
+        if self._config.problem:
+            raise UsageError(self._config.problem)
+        with self._connecting:
+            if self._connection is None:
+                from codexmcp.models.connection import Connection
+
+                self._connection = Connection(self._config)
+            return self._connection
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        seconds = self._limits.llm_seconds
+        with anyio.move_on_after(seconds) as scope:
+            yield
+        if scope.cancelled_caught:
+            raise ModelError(
+                f"The model did not finish within {seconds:g} seconds; raise limits.llm_seconds or CODEXMCP_LLM_SECONDS."
+            )
+
+    async def _negotiate(
+        self, connection: "Connection", request: Request, on_text: Callable[[str], None]
+    ) -> tuple[Reply, Request]:
+        """Sends the request, and again without each optional part that the server refuses."""
+        while True:
+            body, text = self._body(request), TextCalls(request.tools)
+            try:
+                return await self._exchange(connection, request, body, text, on_text), request
+            except ServerError as error:
+                more = set() if text.text else concessions_for(error, request, body)
+                if not more:
+                    raise connection.explain(error) from None
+                request = replace(request, concessions=request.concessions | more)
+
+    async def _exchange(
+        self, connection: "Connection", request: Request, body: Json, text: TextCalls, on_text: Callable[[str], None]
+    ) -> Reply:
+        reader, began = self._reader(), False
+        async with aclosing(connection.events(self._path, body)) as events:
+            async for event in events:
+                began = True
+                with _understood(connection):
+                    piece = reader.feed(event)
+                if prose := text.feed(piece):
+                    on_text(prose)
+        if not reader.finished:
+            raise connection.broke_off() if began else connection.not_understood()
+        with _understood(connection):
+            calls, echo = reader.calls(), reader.echo()
+        prose, written = text.finish(wanted=not calls)
+        if prose:
+            on_text(prose)
+        message = Message(
+            "assistant",
+            text.text,
+            _settled(calls or written, request.messages),
+            echo=echo and {"origin": request.origin, **echo},
+        )
+        return Reply(message, reader.usage, reader.truncated)
+
+
+@contextmanager
+def _understood(connection: "Connection") -> Iterator[None]:
+    """Nothing validates what a server sends, so JSON of the wrong shape shows up as one of these."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
+        raise connection.not_understood() from None
+
+
+def _settled(calls: list[ToolCall], earlier: Sequence[Message]) -> tuple[ToolCall, ...]:
+    """Gives each call arguments, and an id that the conversation has not used."""
+    taken = {"", *(call.id for message in earlier for call in message.calls)} if calls else set()
+    spare_ids = (short_id(str(number)) for number in count(len(taken)))
+    settled = []
+    for call in calls:
+        call_id = call.id
+        while call_id in taken:
+            call_id = next(spare_ids)
+        taken.add(call_id)
+        settled.append(ToolCall(call_id, call.name, call.arguments if call.arguments.strip() else "{}"))
+    return tuple(settled)

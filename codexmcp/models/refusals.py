@@ -1,0 +1,115 @@
+"""Reads a server's error: either the request can be sent again in a humbler form, or the user must act."""
+
+import re
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from codexmcp.errors import ModelError
+from codexmcp.models.wire import Json, Request, ServerError
+from codexmcp.text import as_text, printable, shorten
+
+_OVERFLOW = (
+    r"context[ _](length|window|size|limit)|maximum context|(prompt|input) is too long|too many (input )?tokens"
+    r"|maximum (model|prompt) length|exceeds? the (maximum|max) (number of|allowed)( input)? tokens"
+    r"|reduce the length|tokens to keep|input token count"
+)
+# llama.cpp answers 500 to what its template refuses, and OpenRouter 404 when no provider takes a feature.
+_REFUSING = (None, 400, 404, 413, 415, 422, 500, 501)
+# The first pattern that the error matches gives the remedy, and failing that its status does.
+_REMEDY_BY_TEXT = {
+    "enable-auto-tool-choice|tool-call-parser": "start vLLM with --enable-auto-tool-choice and --tool-call-parser",
+    "--jinja": "start llama.cpp with --jinja",
+    "reasoning_effort": 'set llm.api to "responses"',
+    "support tool|tools? .{0,20}not supported": "choose a model that can call tools, with --model or llm.model",
+    "insufficient.(quota|credits|balance)": "add credit to the account, or use another key",
+    "(invalid|incorrect|missing).api.?key|api.?key.(not.valid|invalid)": "check llm.api_key, or the provider's key variable",
+    "model.{0,80}(not.found|not exist)|(invalid|unknown|not a valid) model": "choose another with --model or llm.model",
+}
+_REMEDY_BY_STATUS = {
+    400: "check llm.model and llm.api",
+    401: "check llm.api_key, or the provider's key variable",
+    402: "add credit to the account, or use another key",
+    403: "check that the key may use this model",
+    404: "check llm.base_url (it usually ends in /v1), llm.api and llm.model",
+    405: "check llm.base_url (it usually ends in /v1) and llm.api",
+    422: "check llm.model and llm.api",
+    429: "wait a little, or lower limits.concurrency",
+}
+
+
+class ContextOverflowError(ModelError):
+    """The provider says that the conversation is too long."""
+
+
+def concessions_for(error: ServerError, request: Request, sent: Json) -> set[Hashable]:
+    """What to give up so that the request may pass. Empty when nothing is left that could help."""
+    if error.status not in _REFUSING or _says(error, _OVERFLOW):
+        return set()
+    open_to_us = [(named, new) for named, keys in _options(request, sent) if (new := keys - request.concessions)]
+    for named, keys in open_to_us:
+        if _says(error, named):
+            return keys
+    if error.status in (400, 422):  # Many refusals name nothing, and these two are the usual causes.
+        for _, keys in open_to_us:
+            if any(key == request.schema_key or not isinstance(key, str) for key in keys):
+                return keys
+    return set()
+
+
+def _options(request: Request, sent: Json) -> Iterator[tuple[str, set[Hashable]]]:
+    """Each optional part of this request: how an error would name it, and its concessions.
+
+    A schema or an attachment is refused for itself alone, so one bad image does not cost a chat all later ones.
+    """
+    for parameter in ("stream_options", "temperature"):
+        if parameter in sent:
+            yield parameter, {parameter}
+    if "response_format" in sent or "text" in sent:
+        yield r"response.format|text\.format|schema|grammar|structured|guided", {request.schema_key}
+    attachments = {attachment for message in request.messages for attachment in message.attachments}
+    for kind, named in (("audio", "audio"), ("application", r"\bfile|pdf"), ("image", "image|vision|modal")):
+        yield named, {attachment for attachment in attachments if attachment.mime_type.startswith(kind)}
+    if any(message.calls for message in request.messages):
+        yield r"tool.?call.?ids?\b|call_id|tool_calls\W+\d+\W+id\b", {"short ids"}
+        yield r"missing\W+reasoning_content|reasoning_content.{0,60}(must be|missing|required)", {"blank reasoning"}
+    if any(request.echo_of(message) for message in request.messages):
+        yield r"reasoning(?!_effort)|encrypted|extra_content|item with id|\bphase\b", {"echo"}
+
+
+def explain(error: ServerError, server: str, secrets: list[str]) -> ModelError:
+    quoted = _message(error.body)
+    for secret in secrets:
+        quoted = quoted.replace(secret, "[masked]")
+    quoted = printable(shorten(quoted, 300)).rstrip(".") or "no reason given"
+    if error.status == 413 or (error.status in _REFUSING and _says(error, _OVERFLOW)):
+        return ContextOverflowError(
+            f"The conversation is too long for the model ({quoted}); start a new one, or give the model more context."
+        )
+    by_text = (remedy for pattern, remedy in _REMEDY_BY_TEXT.items() if _says(error, pattern))
+    remedy = next(by_text, _REMEDY_BY_STATUS.get(error.status or 0, "try again, or look at the server's log"))
+    what = f"answered {error.status}" if error.status else "reported an error"
+    return ModelError(f"The model server at {server} {what} ({quoted}); {remedy}.")
+
+
+def _says(error: ServerError, pattern: str) -> bool:
+    return bool(re.search(pattern, as_text(_without_input(error.body))[:4000], re.IGNORECASE))
+
+
+def _without_input(body: Any) -> Any:
+    """Validation errors quote the request under "input", where the conversation's own words could pass for a cause."""
+    if isinstance(body, dict):
+        return {key: _without_input(value) for key, value in body.items() if key not in ("input", "failed_generation")}
+    return [_without_input(each) for each in body] if isinstance(body, list) else body
+
+
+def _message(body: Any) -> str:
+    """The sentence in an error body, which may be a string, an object or a list of them."""
+    if isinstance(body, list) and body:
+        return _message(body[0])
+    if isinstance(body, dict):
+        for key in ("error", "message", "detail"):
+            if body.get(key):
+                return _message(body[key])
+    if isinstance(body, str) and body.lstrip().startswith("<"):
+        return "a web page"
+    return as_text(_without_input(body)) if body else ""

@@ -1,0 +1,119 @@
+"""The Responses API, used statelessly: nothing is stored with the provider, so every output item is sent back."""
+
+from collections.abc import Iterator
+
+from codexmcp.models.messages import Attachment, Message, ToolCall
+from codexmcp.models.strict import output_format
+from codexmcp.models.wire import IMAGE_TYPES, PDF_TYPE, Json, Reader, Request, ServerError, arguments_text, data_url
+
+PATH = "/responses"
+
+
+def body(request: Request) -> Json:
+    sent = request.parameters() | {"store": False}
+    if request.system:
+        sent["instructions"] = request.system
+    sent["input"] = [item for message in request.messages for item in _items(request, message)]
+    if request.tools:
+        sent["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
+    if request.schema and request.wants_schema:
+        sent["text"] = {"format": {"type": "json_schema", **output_format(request.schema)}}
+    return sent
+
+
+def _items(request: Request, message: Message) -> Iterator[Json]:
+    if message.role == "assistant":
+        yield from _assistant(request, message)
+        return
+    text, parts = request.attach(message, _part)
+    content = [{"type": "input_text", "text": text}, *parts] if parts else text
+    if message.role == "user":
+        yield {"role": "user", "content": content}
+    else:
+        yield {"type": "function_call_output", "call_id": request.call_id(message.call_id), "output": content}
+
+
+def _assistant(request: Request, message: Message) -> Iterator[Json]:
+    items = request.echo_of(message).get("items", [])
+    calls = [(request.call_id(call.id), call.arguments) for call in message.calls]
+    # The items are sent only while they still say what the message says. Reasoning may not stand alone.
+    if (
+        (message.text or calls)
+        and _text(items) == message.text
+        and calls
+        == [(item.get("call_id"), item.get("arguments")) for item in items if item.get("type") == "function_call"]
+    ):
+        yield from items
+        return
+    if message.text:
+        yield {"role": "assistant", "content": message.text}
+    for call in message.calls:
+        yield {
+            "type": "function_call",
+            "call_id": request.call_id(call.id),
+            "name": call.name,
+            "arguments": call.arguments,
+        }
+
+
+def _text(items: list[Json]) -> str:
+    texts = (
+        "".join(part.get("text") or part.get("refusal") or "" for part in item.get("content") or ())
+        for item in items
+        if item.get("type") == "message"
+    )
+    return "\n\n".join(filter(None, texts))
+
+
+def _part(attachment: Attachment) -> Json | None:
+    if attachment.mime_type in IMAGE_TYPES:
+        return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
+    if attachment.mime_type == PDF_TYPE:
+        return {"type": "input_file", "filename": "attachment.pdf", "file_data": data_url(attachment)}
+    return None
+
+
+class ResponsesReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[Json] = []
+        self._streamed = False
+        self._gap = ""
+
+    def feed(self, event: Json) -> str:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta" if event["delta"]:
+                text: str = self._gap + event["delta"]
+                self._streamed, self._gap = True, ""
+                return text
+            case "response.output_item.done":
+                self._items.append(event["item"])
+                if event["item"].get("type") == "message" and self._streamed:
+                    self._gap = "\n\n"
+            case "response.completed" | "response.incomplete" | "response.failed":
+                return self._end(event["response"], event["type"].removeprefix("response."))
+            case None if "output" in event:
+                return self._end(event, event.get("status", "completed"))
+            case "error":
+                raise ServerError(event)
+        return ""
+
+    def _end(self, response: Json, status: str) -> str:
+        if status == "failed":
+            raise ServerError(response.get("error") or "the response failed")
+        self.count(response.get("usage") or {}, "input_tokens", "output_tokens")
+        self.truncated = status == "incomplete"
+        self.finish((response.get("incomplete_details") or {}).get("reason"))
+        self._items = self._items or response.get("output") or []
+        return "" if self._streamed else _text(self._items)
+
+    def calls(self) -> list[ToolCall]:
+        return [
+            ToolCall(str(item.get("call_id") or ""), str(item["name"]), arguments_text(item.get("arguments")))
+            for item in self._items
+            if item.get("type") == "function_call"
+        ]
+
+    def echo(self) -> Json:
+        _text(self._items)  # An item that could not be sent back fails now, before it is part of a chat.
+        return {"items": self._items}
