@@ -1,0 +1,166 @@
+"""The four tools, as blocking functions. Each gives up soon after `stop` is set."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from codexmcp.disk import write_atomically
+from codexmcp.servers.files import content, globs
+from codexmcp.servers.files.content import RefusedError
+from codexmcp.servers.files.guard import Guard
+from codexmcp.servers.files.ignore import Rules
+from codexmcp.servers.files.matching import Finder, finder
+
+Result = dict[str, Any]
+
+
+def reason(error: OSError | RefusedError) -> str:
+    """Why a path cannot be used, worded to follow its name."""
+    if isinstance(error, FileNotFoundError):
+        return "does not exist; list_files shows what does"
+    return f"cannot be used: {error.strerror}" if isinstance(error, OSError) else str(error)
+
+
+class Folder:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+
+    def list_files(self, stop: Event, path: str, glob: str | None, limit: int, offset: int) -> Result:
+        skipped: list[Result] = []
+        found = self._find(stop, path, glob, skipped)
+        files = []
+        for spelt, real in found[offset : offset + limit]:
+            try:
+                files.append({"path": self._shown(spelt), "size": os.lstat(real).st_size})
+            except OSError as error:
+                skipped.append(self._skip(spelt, error))
+        next_offset = offset + limit if offset + limit < len(found) else None
+        return {"files": files, "total": len(found), "next_offset": next_offset, "skipped": skipped}
+
+    def read_file(self, stop: Event, path: str, start_line: int, num_lines: int | None) -> Result:
+        spelt, real = self._guard.locate(path)
+        self._guard.check_read(spelt, real)
+        text, next_line = content.read_lines(real, start_line, num_lines, stop)
+        return {"text": text, "next_line": next_line}
+
+    def search_files(
+        self,
+        stop: Event,
+        pattern: str,
+        path: str,
+        glob: str | None,
+        regex: bool,
+        ignore_case: bool,
+        limit: int,
+        offset: int,
+    ) -> Result:
+        find = finder(pattern, is_regex=regex, ignore_case=ignore_case)
+        skipped: list[Result] = []
+        matches: list[Result] = []
+        size = 0
+        for index, (spelt, line, text) in enumerate(
+            self._matches(stop, self._find(stop, path, glob, skipped), find, skipped)
+        ):
+            if index < offset:
+                continue
+            size += len(text)
+            if len(matches) == limit or (matches and size > content.MAX_TEXT_BYTES):
+                return {"matches": matches, "next_offset": index, "skipped": skipped}
+            matches.append({"path": self._shown(spelt), "line": line, "text": text})
+        return {"matches": matches, "next_offset": None, "skipped": skipped}
+
+    def write_file(self, stop: Event, path: str, content: str) -> Result:
+        spelt, real = self._guard.locate(path)
+        self._guard.check_write(spelt, real)
+        target = Path(real)
+        if path.endswith("/") or (os.path.lexists(target) and not stat.S_ISREG(target.lstat().st_mode)):
+            raise RefusedError("is not a regular file; name a file to write")
+        if target.exists() and not os.access(target, os.W_OK):  # A rename would replace it regardless.
+            raise RefusedError("is read-only; change its mode first")
+        try:
+            data = content.encode()
+        except UnicodeEncodeError:
+            raise RefusedError("was not written, as the content has a lone surrogate; remove it") from None
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, data, mode=0o666)
+        return {"path": self._shown(real), "size": len(data)}
+
+    def _matches(
+        self, stop: Event, files: list[tuple[str, str]], find: Finder, skipped: list[Result]
+    ) -> Iterator[tuple[str, int, str]]:
+        for spelt, real in files:
+            if stop.is_set():
+                return
+            try:
+                self._guard.check_read(spelt, real)
+                line, previous = 1, b""
+                for block in content.blocks(real, stop):
+                    line += previous.count(b"\n")
+                    text = content.decode(block if previous else block.removeprefix(b"\xef\xbb\xbf"))
+                    for index, found in find(text.replace("\r\n", "\n") if "\r" in text else text):
+                        yield spelt, line + index, found
+                    previous = block
+            except (OSError, RefusedError) as error:
+                skipped.append(self._skip(spelt, error))
+
+    def _find(self, stop: Event, path: str, glob: str | None, skipped: list[Result]) -> list[tuple[str, str]]:
+        """The files at or under the path, sorted, each with its real path."""
+        spelt, start = self._guard.locate(path)
+        if self._guard.is_protected(start):
+            self._guard.check_read(start)
+        if stat.S_ISDIR(os.lstat(start).st_mode):
+            found = self._walk(stop, start, skipped)
+        else:
+            self._guard.check_read(spelt, start)
+            found = iter([(start, start)])
+            start = start.rpartition("/")[0]
+        if not glob:
+            return sorted(found)
+        # People write a glob from the folder that they named, or from the root as the results are. Both work.
+        fits = globs.matcher(glob)
+        starts = {len(start.rstrip("/")) + 1, len(self._guard.prefix)}
+        return sorted(file for file in found if any(fits(file[0][start:]) for start in starts))
+
+    def _walk(self, stop: Event, start: str, skipped: list[Result]) -> Iterator[tuple[str, str]]:
+        waiting = [(start, Rules.above(Path(start), self._guard.root))]
+        while waiting and not stop.is_set():
+            folder, rules = waiting.pop()
+            try:
+                with os.scandir(folder) as scan:
+                    entries = {entry.name: entry for entry in scan}
+            except OSError as error:
+                skipped.append(self._skip(folder, error))
+                continue
+            if entries.pop(".git", None) or ".gitignore" in entries:
+                rules = rules.within(folder)
+            for name, entry in entries.items():
+                path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
+                if rules.ignores(path, name, is_folder=is_folder):
+                    continue
+                try:
+                    if not is_folder:
+                        yield path, path if entry.is_file(follow_symlinks=False) else self._linked_file(path)
+                    elif self._guard.is_protected(path):
+                        self._guard.check_read(path)
+                    else:
+                        waiting.append((path, rules))
+                except (OSError, RefusedError) as error:
+                    skipped.append(self._skip(path, error))
+
+    def _linked_file(self, path: str) -> str:
+        real = self._guard.locate(path)[1]
+        mode = os.lstat(real).st_mode
+        if not stat.S_ISREG(mode):
+            raise RefusedError("is a link to a folder" if stat.S_ISDIR(mode) else "is not a regular file")
+        return real
+
+    def _skip(self, path: str, error: OSError | RefusedError) -> Result:
+        return {"path": self._shown(path), "reason": reason(error).partition(";")[0]}
+
+    def _shown(self, path: str) -> str:
+        """Relative to the root, with bytes that are not UTF-8 as \\xNN, which `Guard.locate` takes back."""
+        relative = path[len(self._guard.prefix) :] or "."
+        return relative if relative.isascii() else os.fsencode(relative).decode(errors="backslashreplace")
