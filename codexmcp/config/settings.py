@@ -57,6 +57,8 @@ class ServerConfig:
     tool_seconds: float | None = None
     problem: str | None = None
     """Why this server cannot start, such as an unset variable. It fails only this server, when it is needed."""
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    """Secret variables that were expanded into the fields above. `secrets_of` gives these and the rest."""
 
     @property
     def tool_prefix(self) -> str:
@@ -100,6 +102,8 @@ class Settings:
     system_prompt: str = ""
     inline_agents: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     agents_dir: Path | None = None
+    agents_dir_needs_trust: bool = False
+    """The project file named it. The home config and a file named by --config speak for the user."""
     allowlists: tuple[tuple[str, ...], ...] = ()
     """A tool must match every list, which is how two files' lists intersect."""
     allow: tuple[str, ...] = ()

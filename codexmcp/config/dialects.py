@@ -1,0 +1,158 @@
+"""Server entries, in any host's dialect, as ServerConfigs.
+
+An entry that is wrongly written is an error. One that only cannot start here and now, for want of a variable or a file,
+gets a `problem` and leaves the other servers alone.
+"""
+
+import os
+import re
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from codexmcp.config.fields import Field, Warn, ignore
+from codexmcp.config.paths import absolute
+from codexmcp.config.secrets import secrets_of
+from codexmcp.config.settings import ServerConfig
+from codexmcp.config.translate import Dialect, translate
+from codexmcp.config.variables import Expander, Require, read_env_file
+from codexmcp.errors import UsageError
+
+__all__ = ["Origin", "is_web_url", "parse_servers", "read_servers", "secrets_of"]
+
+_PLAIN_OPTIONS = ("mode", "prefix", "enabled", "startup_seconds", "tool_seconds")
+_TOOL_LISTS = ("include_tools", "exclude_tools", "requires_confirmation", "read_only")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the entries of one file are read against."""
+
+    base: Path
+    """Where relative paths start."""
+    workspace: Path
+    cwd: Path | None
+    """For a server that names none."""
+    variables: Mapping[str, str]
+    warn: Warn
+    require: Require
+    """Is given each envFile before it is read."""
+    dialect: Dialect = field(default_factory=Dialect)
+
+
+def parse_servers(
+    entries: Any,
+    *,
+    source: Path,
+    folder: Path,
+    variables: Mapping[str, str],
+    warn: Warn,
+    require: Require = ignore,
+) -> dict[str, ServerConfig]:
+    """Reads the value of an `mcpServers` key. `folder` is where paths start and where the servers run."""
+    named = Field({} if entries is None else entries, source, ("mcpServers",)).named_entries()
+    return read_servers(named, Origin(folder, folder, folder, variables, warn, require), {})
+
+
+def read_servers(
+    entries: Mapping[str, Field], origin: Origin, beneath: Mapping[str, ServerConfig]
+) -> dict[str, ServerConfig]:
+    """The entries over the servers `beneath`. One with a command or URL replaces its namesake; any other amends it."""
+    servers = dict(beneath)
+    for name, entry in entries.items():
+        ours, earlier = translate(entry, origin.dialect, origin.warn), beneath.get(name)
+        options = {key: ours[key] for key in _PLAIN_OPTIONS if key in ours}
+        options |= {key: tuple(ours[key]) for key in _TOOL_LISTS if key in ours}
+        if "command" in ours or "url" in ours:
+            server = _server(name, ours, origin, entry.source)
+        elif earlier and entry.members().keys().isdisjoint(("args", "env", "cwd", "headers", "envFile", "oauth")):
+            server = earlier
+            options["exclude_tools"] = (*earlier.exclude_tools, *options.get("exclude_tools", ()))
+        elif ours.get("enabled") is False:
+            server = ServerConfig(name, "stdio")
+        else:
+            raise entry.error("needs a command or a url.")
+        if earlier:
+            both = (*earlier.requires_confirmation, *options.get("requires_confirmation", ()))
+            options["requires_confirmation"] = tuple(dict.fromkeys(both))
+        servers[name] = replace(server, **options)
+    return servers
+
+
+def _server(name: str, ours: dict[str, Any], origin: Origin, source: Path | str) -> ServerConfig:
+    is_enabled = ours.get("enabled", True)
+    # A disabled server never starts, so nothing need be trusted for it.
+    variables = origin.variables if is_enabled else dict(origin.variables)
+    expand, from_file, problem = Expander(variables, origin.workspace), {}, None
+    if "envFile" in ours and is_enabled:
+        path = absolute(expand(ours["envFile"]), origin.base)
+        origin.require([path])
+        try:
+            from_file = read_env_file(path, origin.warn)
+        except UsageError as error:
+            problem = f"The server {name!r} needs its envFile: {error}"
+        expand.variables = ChainMap(from_file, variables)  # type: ignore[arg-type]
+    if "command" in ours:
+        server = _local(name, ours, origin, expand, from_file)
+    else:
+        server = _remote(name, ours, expand)
+    subject = f"The server {name!r} in {source}"
+    flaw = _flaw(server, ours.get("type"))
+    problem = expand.problem(subject) or problem or (flaw and f"{subject} {flaw}")
+    return replace(server, problem=problem, secrets=frozenset(expand.secrets))
+
+
+def _local(name: str, ours: dict[str, Any], origin: Origin, expand: Expander, env: dict[str, str]) -> ServerConfig:
+    passed_on = {key: value for key in ours.get("env_vars", ()) if (value := expand.variables.get(key)) is not None}
+    own = {key: expand(value) for key, value in ours.get("env", {}).items()}
+    cwd = absolute(expand(ours["cwd"]), origin.base) if "cwd" in ours else origin.cwd
+    # Programs such as mcp-remote expand the entry's own variables in their arguments, which keeps keys out of `ps`.
+    expand.left_alone = own.keys()
+    words = [ours["command"], *ours["args"]] if "args" in ours else _words(ours["command"], expand, cwd)
+    command, *args = (os.path.expanduser(word) if word.startswith("~/") else word for word in map(expand, words))  # noqa: PTH111
+    return ServerConfig(name, "stdio", command, tuple(args), env | passed_on | own, cwd)
+
+
+def _words(command: str, expand: Expander, cwd: Path | None) -> list[str]:
+    """Cursor takes a whole command line as the command, but a program's path may have spaces too."""
+    if " " not in command or os.path.lexists(absolute(expand(command), cwd)):
+        return [command]
+    import shlex
+
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return [command]
+    program = expand(words[0])
+    return words if "/" not in program or os.path.isfile(absolute(program, cwd)) else [command]  # noqa: PTH113
+
+
+def _remote(name: str, ours: dict[str, Any], expand: Expander) -> ServerConfig:
+    def filled(key: str) -> dict[str, str]:
+        return {each: value for each, text in ours.get(key, {}).items() if (value := expand(text).strip())}
+
+    transport = ours["type"] if ours.get("type") in ("http", "sse") else "http-or-sse"
+    url = expand(ours["url"]).strip()
+    return ServerConfig(name, transport, url=url, headers=filled("headers"), oauth=filled("oauth"))  # type: ignore[arg-type]
+
+
+def _flaw(server: ServerConfig, transport: str | None) -> str | None:
+    if server.transport == "stdio":
+        return None if server.command else "has an empty command; name its program."
+    if transport == "ws" or not is_web_url(server.url):
+        return "is not reached by HTTP; give it a url that starts with http:// or https://."
+    for header, value in server.headers.items():
+        if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) and value.isascii() and value.isprintable()):
+            return f"has a header, {header!r}, that HTTP cannot carry; use one line of ASCII."
+    return None
+
+
+def is_web_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False

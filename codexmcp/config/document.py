@@ -1,0 +1,127 @@
+"""One config file, ours or another host's: where its servers are, which dialect they speak, and its other settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from codexmcp.config import jsonc
+from codexmcp.config.dialects import Origin
+from codexmcp.config.fields import Field, Warn
+from codexmcp.config.paths import HOME_FILE, PROJECT_FILES
+from codexmcp.config.translate import Dialect
+from codexmcp.config.variables import Require
+from codexmcp.errors import UsageError
+
+SERVER_KEYS = ("mcpServers", "servers", "mcp_servers")
+_KEYS = (*SERVER_KEYS, "llm", "systemPrompt", "agents", "agentsDir", "toolAllowlist", "allow", "limits", "auditLog")
+_LOCAL_MODEL_KEYS = ("model", "base_url", "baseURL", "baseUrl", "api_key", "apiKey")
+_IGNORED = ("inputs", "mcp", "sandbox", "globalShortcut", "preferences", "name", "description", "version")
+_HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
+_ENTRY_SIGNS = ("command", "url", "serverUrl", "httpUrl", "sse")
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    servers: dict[str, Field]
+    settings: dict[str, Field]
+    dialect: Dialect
+
+    @property
+    def host_workspace(self) -> Path | None:
+        """The project that a file such as .vscode/mcp.json belongs to."""
+        project = self.path.parent.parent
+        return project if self.path.parent.name in _HOST_FOLDERS and project != Path.home() else None
+
+    @property
+    def base(self) -> Path:
+        return self.host_workspace or self.path.parent
+
+    def origin(self, folder: Path, variables: Mapping[str, str], warn: Warn, require: Require) -> Origin:
+        is_project_file = self.path.name != HOME_FILE and self.base.resolve() == folder
+        cwd = folder if is_project_file else self.host_workspace
+        return Origin(self.base, self.host_workspace or folder, cwd, variables, warn, require, self.dialect)
+
+
+def read_document(path: Path, folder: Path, warn: Warn) -> Document:
+    root = Field(_read_toml(path) if path.suffix == ".toml" else jsonc.read(path), path)
+    members = root.members()
+    servers = server_entries(root) | _claude_project_entries(members, folder)
+    host = _host(path, members, servers)
+    if host:
+        # Its other keys are its own business, and its `model` and `agents` mean something else.
+        settings = {key: members[key] for key in _KEYS if key in members and key != "agents"}
+    else:
+        bare = [name for name, entry in servers.items() if len(entry.keys) == 1]
+        rest = root.holding({key: value for key, value in root.value.items() if key.strip() not in bare})
+        settings = rest.settings((*_KEYS, *_LOCAL_MODEL_KEYS), warn, _IGNORED)
+    dialect = Dialect(
+        variables="none" if host in ("codex", "claude-desktop") else "bare too" if host == "gemini" else "braces",
+        timeout_in_ms=host == "gemini" or path.parent.name == ".copilot",
+        input_defaults=_input_defaults(members),
+    )
+    return Document(path, servers, settings, dialect)
+
+
+def server_entries(root: Field) -> dict[str, Field]:
+    members = root.members()
+    groups = [members[key] for key in SERVER_KEYS if key in members]
+    match members.get("mcp"):
+        case Field(value={"servers": dict()}) as section:  # VS Code's settings.json
+            groups.append(section.child("servers"))
+    if not groups:
+        bare = {key: entry for key, entry in root.value.items() if key not in _KEYS and _is_entry(entry)}
+        is_general_settings = isinstance(root.source, Path) and root.source.name in ("settings.json", "config.toml")
+        return {} if is_general_settings else root.holding(bare).named_entries()
+    entries: dict[str, Field] = {}
+    for group in groups:
+        for name, entry in group.named_entries().items():
+            if entries.setdefault(name, entry) is not entry:
+                raise entry.error("is defined twice; keep one.")
+    return entries
+
+
+def _is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and not value.keys().isdisjoint(_ENTRY_SIGNS)
+
+
+def _claude_project_entries(members: dict[str, Field], folder: Path) -> dict[str, Field]:
+    match members.get("projects"):
+        case Field(value=dict(paths)) as projects if isinstance(paths.get(str(folder)), dict):
+            own = projects.child(str(folder)).members().get("mcpServers")
+            return own.named_entries() if own else {}
+    return {}
+
+
+def _host(path: Path, members: dict[str, Field], servers: dict[str, Field]) -> str | None:
+    """The application whose general settings file this is, if any."""
+    if path.name in (*PROJECT_FILES, HOME_FILE):
+        return None
+    if path.suffix == ".toml":
+        return "codex"
+    if path.name == "claude_desktop_config.json":
+        return "claude-desktop"
+    if path.name == ".claude.json" or "projects" in members:
+        return "claude-code"
+    if path.name == "settings.json" and "mcpServers" not in members:
+        return "vscode"
+    keys = {key for entry in servers.values() if isinstance(entry.value, dict) for key in entry.value}
+    is_gemini = path.name == "settings.json" or "gemini" in path.name.lower() or keys & {"httpUrl", "trust"}
+    is_ours = members.keys() & {"llm", "agentsDir", "systemPrompt", "toolAllowlist", "allow", "limits"}
+    return "gemini" if is_gemini and not is_ours else None
+
+
+def _input_defaults(members: dict[str, Field]) -> dict[str, str]:
+    inputs = [entry.members() for entry in members["inputs"].items()] if "inputs" in members else []
+    defaults = {each["id"].word(): each["default"].scalar() for each in inputs if {"id", "default"} <= each.keys()}
+    return {name: default for name, default in defaults.items() if "}" not in default}
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(jsonc.read_bounded(path, 1 << 20))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML ({error}); fix it.") from None

@@ -1,0 +1,141 @@
+"""Adds servers to a config file and removes them. Comments, other keys and line endings stay; each edit is atomic."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from codexmcp.config import jsonc
+from codexmcp.config.document import SERVER_KEYS, Document, read_document, server_entries
+from codexmcp.config.fields import Field, ignore
+from codexmcp.config.locks import locked
+from codexmcp.config.paths import (
+    HOME_FILE,
+    PROJECT_FILES,
+    absolute,
+    applications_folder,
+    home_folder,
+    named_file,
+    project_file,
+)
+from codexmcp.config.translate import Dialect, translate
+from codexmcp.disk import private_folder, write_atomically
+from codexmcp.errors import UsageError
+from codexmcp.text import did_you_mean
+
+# Each application's file for the user, and the one that it reads in a project.
+_FILES = {
+    "claude-desktop": ("{applications}/Claude/claude_desktop_config.json", None),
+    "claude-code": ("~/.claude.json", ".mcp.json"),
+    "cursor": ("~/.cursor/mcp.json", ".cursor/mcp.json"),
+    "vscode": ("{applications}/Code/User/mcp.json", ".vscode/mcp.json"),
+    "copilot": ("~/.copilot/mcp-config.json", ".mcp.json"),
+    "codex": ("{codex}/config.toml", ".codex/config.toml"),
+    "windsurf": ("~/.codeium/windsurf/mcp_config.json", None),
+    "gemini": ("~/.gemini/settings.json", ".gemini/settings.json"),
+}
+APPLICATIONS = tuple(_FILES)
+
+
+def target_file(config: Path | None, *, user: bool) -> Path:
+    if config is None and user:
+        return home_folder() / HOME_FILE
+    return named_file(config) or project_file(Path.cwd()) or Path.cwd() / PROJECT_FILES[0]
+
+
+def add_server(file: Path, name: str, entry: dict[str, Any]) -> None:
+    ((name, checked),) = Field({name: entry}, "The new server").named_entries().items()
+    if translate(checked, Dialect(), ignore).keys().isdisjoint(("command", "url")):
+        raise checked.error("needs a command or a url.")
+    with _editing(file) as draft:
+        if name in draft.entries():
+            raise UsageError(f"{file} already has a server named {name!r}; remove it first, or choose another name.")
+        draft.add(name, entry)
+
+
+def remove_server(file: Path, name: str) -> None:
+    with _editing(file) as draft:
+        entries = draft.entries()
+        if name not in entries:
+            advice = did_you_mean(name, entries) or " `codexmcp servers list` shows them all."
+            raise UsageError(f"{file} has no server named {name!r}.{advice}")
+        draft.text = jsonc.remove_key(draft.text, entries[name].keys)
+
+
+def import_servers(file: Path, application: str) -> tuple[list[str], list[str]]:
+    """Copies an application's servers, or a file's. Gives the names added, and those skipped as already there."""
+    source = _source(application)
+    entries = {name: _portable(source, entry, file) for name, entry in source.servers.items()}
+    with _editing(file) as draft:
+        taken = draft.entries()
+        added = [name for name, entry in entries.items() if name not in taken and entry.keys() & {"command", "url"}]
+        for name in added:
+            draft.add(name, entries[name])
+    return added, [name for name in entries if name not in added]
+
+
+def _source(application: str) -> Document:
+    folder = Path.cwd()
+    if application.lower() not in _FILES:
+        if os.path.lexists(path := absolute(application)):
+            return read_document(path, folder, ignore)
+        advice = did_you_mean(application, APPLICATIONS) or f" Name a file, or one of {', '.join(APPLICATIONS)}."
+        raise UsageError(f"{application!r} is neither a file nor an application that codexmcp knows.{advice}")
+    places = {"applications": applications_folder(), "codex": os.environ.get("CODEX_HOME") or "~/.codex"}
+    paths = [absolute(path.format_map(places)) for path in _FILES[application.lower()] if path]
+    # Never both: a project's file may be a stranger's, and must not slip in among the user's own servers.
+    for path in filter(Path.exists, paths):
+        if (document := read_document(path, folder, ignore)).servers:
+            return document
+    raise UsageError(f"Found no servers in {' or '.join(map(str, paths))}; give the path of {application}'s file.")
+
+
+def _portable(source: Document, entry: Field, target: Path) -> dict[str, Any]:
+    """The entry in our dialect, with paths that mean the same from the target file."""
+    ours = translate(entry, source.dialect, ignore)
+    if source.base != absolute(target).parent:
+        if "command" in ours and (source.host_workspace or source.base == Path.cwd()):
+            ours.setdefault("cwd", ".")
+        for key in ("cwd", "envFile"):
+            if not ours.get(key, "/").startswith(("/", "~", "$")):
+                ours[key] = str(absolute(ours[key], source.base))
+    return ours
+
+
+class _Draft:
+    def __init__(self, file: Path, text: str) -> None:
+        self.text = text
+        self._root = Field(jsonc.parse(text.removeprefix("\ufeff"), file), file)
+
+    def entries(self) -> dict[str, Field]:
+        """As they were before this edit."""
+        return server_entries(self._root)
+
+    def add(self, name: str, entry: dict[str, Any]) -> None:
+        """Puts it with the file's other servers, in whatever form those have."""
+        members, sibling = self._root.members(), next(iter(self.entries().values()), None)
+        group = next((members[key] for key in SERVER_KEYS if key in members), None)
+        if group and isinstance(group.value, list):
+            self.text = jsonc.set_key(self.text, (*group.keys, sys.maxsize), {"name": name, **entry})
+            return
+        keys = group.keys if group else sibling.keys[:-1] if sibling else SERVER_KEYS[:1]
+        if not keys and (name in members or not server_entries(self._root.holding({name: entry}))):
+            raise UsageError(f"{name!r} is a setting in {self._root.source}; choose another name for the server.")
+        self.text = jsonc.set_key(self.text, (*keys, name), entry)
+
+
+@contextmanager
+def _editing(file: Path) -> Iterator[_Draft]:
+    if file.suffix == ".toml":
+        raise UsageError(f"codexmcp edits only JSON files; change {file} in an editor.")
+    with locked(home_folder()):
+        original = ""
+        if file.exists():
+            jsonc.read(file)  # Gives the usual errors. The edit itself needs the byte-order mark and line endings.
+            original = file.read_bytes().decode()
+        yield (draft := _Draft(file, original))
+        if draft.text != original:
+            private_folder(absolute(file).parent)
+            write_atomically(file, draft.text.encode())

@@ -1,0 +1,182 @@
+"""Settles flags, environment, project file, home file and defaults, in that order of precedence, into Settings."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from codexmcp.config.dialects import Origin, read_servers
+from codexmcp.config.document import Document, read_document
+from codexmcp.config.fields import Field, ignore, misspelling_of
+from codexmcp.config.llm import KEY_VARIABLES, choose_model
+from codexmcp.config.paths import HOME_FILE, absolute, home_folder, named_file, project_file
+from codexmcp.config.secrets import secrets_in, secrets_of
+from codexmcp.config.settings import Limits, ModelConfig, ServerConfig, Settings
+from codexmcp.config.trust import AskTrust, Trust
+from codexmcp.config.variables import Expander, Variables
+from codexmcp.errors import UsageError
+
+_MAY_BE_ZERO = ("max_tool_calls", "max_llm_calls", "max_depth")
+_LLM_SECRET_KEYS = ("api_key", "apiKey")
+
+
+def load_settings(
+    *,
+    config: Path | None = None,
+    folder: Path | None = None,
+    servers: Mapping[str, Any] | None = None,
+    model: str | None = None,
+    allow: Sequence[str] = (),
+    no_confirmations: bool = False,
+    ask_trust: AskTrust | None = None,
+) -> Settings:
+    """`servers` holds mcpServers entries that replace the configured ones; the project's files are then left unread."""
+    try:
+        folder = (folder or Path.cwd()).resolve()
+    except OSError:
+        raise UsageError("The current folder no longer exists; change to one that does.") from None
+    loader = _Loader(named_file(config), folder, ask_trust, reads_project=servers is None)
+    found_servers = loader.servers() if servers is None else loader.given_servers(servers)
+    llm = choose_model(model, loader.variables, loader.documents, loader.expand, loader.warn)
+    agents_dir, named_by = loader.path("agentsDir")
+    return Settings(
+        home=loader.home,
+        folder=folder,
+        servers=found_servers,
+        llm=llm,
+        limits=loader.limits(),
+        system_prompt=loader.system_prompt(),
+        inline_agents=loader.inline_agents(),
+        agents_dir=agents_dir,
+        agents_dir_needs_trust=agents_dir is not None and loader.needs_trust(agents_dir, named_by),
+        allowlists=loader.allowlists(),
+        allow=tuple(dict.fromkeys([*allow, *(glob for each in loader.all("allow") for glob in loader.words(each))])),
+        no_confirmations=no_confirmations,
+        audit_log=loader.audit_log(),
+        files=tuple(document.path for document in loader.documents),
+        variables=loader.variables,
+        secrets=loader.secrets(found_servers.values(), llm),
+        warnings=tuple(dict.fromkeys(loader.warnings)),
+    )
+
+
+class _Loader:
+    def __init__(self, named: Path | None, folder: Path, ask: AskTrust | None, *, reads_project: bool) -> None:
+        self.home = home_folder()
+        self.warnings: list[str] = []
+        self.warn = self.warnings.append
+        self._folder = folder
+        self._named = named
+        self._trust = Trust(self.home, folder, ask)
+        self._project = project_file(folder) if reads_project and not named else None
+        self.variables = Variables(folder / ".env" if reads_project else None, self._trust.require, self.warn)
+        self.expand = Expander(self.variables, folder)
+
+        project = [self._project] if self._project else []
+        self._trust.require([*project, *self.variables.files_that_set_ours])  # One question for both.
+        if self.variables.files_that_set_ours:
+            self.variables.use_file()
+        for name in ("CODEXMCP_HOME", "CODEXMCP_CONFIG"):
+            # They choose the files that are obeyed without trust, so no project may set them.
+            if self.variables.from_file.get(name):
+                self.warn(f"{folder / '.env'}: {name} is ignored here; export it in the shell instead.")
+        home = [self.home / HOME_FILE] if os.path.lexists(self.home / HOME_FILE) else []
+        self.documents = [read_document(path, folder, self.warn) for path in ([named] if named else project + home)]
+        """The one that wins comes first."""
+
+    def all(self, key: str) -> list[Field]:
+        return [document.settings[key] for document in self.documents if key in document.settings]
+
+    def text(self, field: Field) -> str:
+        self.expand.unset.clear()
+        text = self.expand(field.text()).strip()
+        if problem := self.expand.problem("it"):
+            raise field.error(problem.removeprefix("it "))
+        return text
+
+    def words(self, field: Field) -> tuple[str, ...]:
+        return tuple(text for word in field.words() if (text := self.text(field.holding(word))))
+
+    def path(self, key: str) -> tuple[Path | None, Document | None]:
+        for document in self.documents:
+            if key in document.settings and (text := self.text(document.settings[key])):
+                return absolute(text, document.base), document
+        return None, None
+
+    def needs_trust(self, path: Path, named_by: Document | None) -> bool:
+        """The home config needs no trust, but it does not vouch for what ${workspaceFolder} finds in a project."""
+        if self._named or named_by is None:
+            return False
+        is_in_project = path.is_relative_to(self._folder) and not Path.home().is_relative_to(self._folder)
+        return named_by.path == self._project or (is_in_project and not path.is_relative_to(self.home))
+
+    def servers(self) -> dict[str, ServerConfig]:
+        servers: dict[str, ServerConfig] = {}
+        for document in reversed(self.documents):
+
+            def require(paths: Iterable[Path], named_by: Document = document) -> None:
+                self._trust.require(path for path in paths if self.needs_trust(path, named_by))
+
+            origin = document.origin(self._folder, self.variables, self.warn, require)
+            servers = read_servers(document.servers, origin, servers)
+        return servers
+
+    def given_servers(self, entries: Mapping[str, Any]) -> dict[str, ServerConfig]:
+        origin = Origin(self._folder, self._folder, self._folder, self.variables, self.warn, ignore)
+        return read_servers(Field(entries, "the servers argument", ("servers",)).named_entries(), origin, {})
+
+    def limits(self) -> Limits:
+        is_whole = {limit.name: limit.type is int for limit in fields(Limits)}
+        given: list[tuple[str, Field]] = []
+        for block in reversed(self.all("limits")):
+            for name, field in block.settings(is_whole, self.warn).items():
+                given.append((name, field.holding(self.text(field)) if isinstance(field.value, str) else field))
+        by_variable = {f"CODEXMCP_{name.upper()}": name for name in is_whole}
+        for variable in [name for name in self.variables if name.startswith("CODEXMCP_")]:
+            source = "The environment" if variable in self.variables.environment else str(self._folder / ".env")
+            if variable in by_variable and self.variables[variable].strip():
+                given.append((by_variable[variable], Field(self.variables[variable], source, (variable,))))
+            elif variable not in by_variable and (meant := misspelling_of(variable[9:], is_whole)):
+                self.warn(f"{source}: {variable} is not a setting. Did you mean CODEXMCP_{meant.upper()}?")
+        values: dict[str, Any] = {
+            name: field.number(whole=is_whole[name], zero=name in _MAY_BE_ZERO) for name, field in given
+        }
+        return Limits(**values)
+
+    def system_prompt(self) -> str:
+        # Prose may hold ${...} for its own reasons, so an unset one stays.
+        return next((self.expand(field.text()) for field in self.all("systemPrompt")), "")
+
+    def inline_agents(self) -> dict[str, dict[str, Any]]:
+        agents = {}
+        for block in reversed(self.all("agents")):
+            for name, entry in block.named_entries().items():
+                agents[name] = {key: member.value for key, member in entry.members().items() if key != "name"}
+        return agents
+
+    def allowlists(self) -> tuple[tuple[str, ...], ...]:
+        for field in self.all("toolAllowlist"):
+            if not self.words(field):
+                self.warn(field.says("is empty, so every tool is hidden; remove it to show them all."))
+        return tuple(map(self.words, self.all("toolAllowlist")))
+
+    def audit_log(self) -> Path | None:
+        for document in self.documents:
+            field = document.settings.get("auditLog")
+            if field and (isinstance(field.value, bool) or str(field.value).strip().lower() in ("true", "false")):
+                return self.home / "audit.jsonl" if field.flag() else None
+            if field and not isinstance(field.value, str):
+                raise field.error("must be a path, or false.")
+            if field and (text := self.text(field)):
+                return absolute(text, document.base)
+        return self.home / "audit.jsonl"
+
+    def secrets(self, servers: Iterable[ServerConfig], llm: ModelConfig) -> frozenset[str]:
+        """Keys that lost to another are still secrets."""
+        pairs = [(name, self.variables.environment.get(name, "")) for name in KEY_VARIABLES]
+        pairs += [("api_key", llm.api_key or ""), ("", llm.base_url or ""), *self.variables.from_file.items()]
+        blocks = [document.settings for document in self.documents] + [block.members() for block in self.all("llm")]
+        pairs += [(key, each.value) for block in blocks for key, each in block.items() if key in _LLM_SECRET_KEYS]
+        found = [secrets_in(name, value) for name, value in pairs if value]
+        return frozenset(self.expand.secrets).union(*found, *map(secrets_of, servers))

@@ -1,0 +1,124 @@
+"""The environment, .env files, and the ${VAR} references that draw on them."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from io import StringIO
+from pathlib import Path
+
+from codexmcp.config.fields import Warn, ignore
+from codexmcp.config.jsonc import read_bounded
+from codexmcp.config.secrets import secrets_in
+from codexmcp.errors import UsageError
+
+Require = Callable[[Iterable[Path]], None]
+"""Returns only if the files are trusted."""
+
+_OURS = r"CODEXMCP_\w+|(?:OPENAI|LLM)_(?:API_KEY|BASE_URL)|OPENROUTER_API_KEY"
+_REFERENCE = r"\$\$\{|\$\{(input:[\w.-]+|(?:env:)?[^\W\d]\w*|/)(?::-((?:\$\{[^{}]*\}|[^}])*+))?\}"
+
+
+def read_env_file(path: Path, warn: Warn) -> dict[str, str]:
+    from dotenv.main import resolve_variables
+    from dotenv.parser import parse_stream
+
+    text = read_bounded(path, 1 << 20)
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    pairs = []
+    for binding in parse_stream(StringIO(text)):
+        if binding.error:
+            statement = binding.original.string
+            line = binding.original.line + statement[: -len(statement.lstrip())].count("\n")
+            if re.search(_OURS, statement):
+                raise UsageError(f"{path}, line {line}: this is not NAME=VALUE; fix its quotes or remove it.")
+            warn(f"{path}, line {line}: this is not NAME=VALUE, and is ignored.")
+        elif binding.key and binding.value is not None:
+            pairs.append((binding.key, binding.value))
+    return {name: value or "" for name, value in resolve_variables(pairs, override=True).items()}
+
+
+class Variables(Mapping[str, str]):
+    """The environment over a .env file. The file must be trusted before the first value is taken from it."""
+
+    def __init__(self, env_file: Path | None, require: Require, warn: Warn) -> None:
+        self.environment = dict(os.environ)
+        self._files = [env_file] if env_file and os.path.isfile(env_file) else []  # noqa: PTH113 (never raises)
+        self._offered = read_env_file(self._files[0], ignore) if self._files else {}
+        self._require = require
+        self._warn = warn
+        self.from_file: dict[str, str] = {}
+        """Empty until the file is trusted."""
+
+    @property
+    def files_that_set_ours(self) -> list[Path]:
+        return self._files if any(re.fullmatch(_OURS, name) for name in self._offered) else []
+
+    def use_file(self) -> None:
+        if not self.from_file:
+            self._require(self._files)
+            # What was read before the question was asked may not be what was trusted.
+            self.from_file = self._offered = read_env_file(self._files[0], self._warn)
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self.environment and name in self._offered:
+            self.use_file()
+        return self.environment[name] if name in self.environment else self.from_file[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.from_file | self.environment)
+
+    def __len__(self) -> int:
+        return len(self.from_file | self.environment)
+
+
+class Expander:
+    """Expands references, and notes which were unset and which gave secrets."""
+
+    def __init__(self, variables: Mapping[str, str], workspace: Path) -> None:
+        self.variables = variables
+        self._workspace = workspace
+        self.left_alone: Collection[str] = ()
+        """Names whose references are no fault when they are unset."""
+        self.unset: list[str] = []
+        self.secrets: set[str] = set()
+
+    def __call__(self, text: str) -> str:
+        """An unset reference stays as it is written, and $${ gives ${."""
+        return re.sub(_REFERENCE, self._replace, text) if "${" in text else text
+
+    def _replace(self, reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        if name is None:
+            return "${"
+        if place := self._place(name):
+            return place
+        variable = re.sub(r"\W", "_", name).upper() if name.startswith("input:") else name.removeprefix("env:")
+        value = self.variables.get(variable)
+        if default is not None and not value:
+            value = self(default) if default.count("${") < 4 else default
+        if value is None:
+            if variable not in self.left_alone:
+                self.unset.append(f"{variable} (for ${{{name}}})" if name.startswith("input:") else variable)
+            return reference[0]
+        self.secrets |= secrets_in(variable, value)
+        return value
+
+    def _place(self, name: str) -> str | None:
+        match name:
+            case "workspaceFolder" | "workspaceRoot":
+                return str(self._workspace)
+            case "workspaceFolderBasename":
+                return self._workspace.name
+            case "userHome":
+                return str(Path.home())
+            case "pathSeparator" | "/":
+                return os.sep
+        return None
+
+    def problem(self, subject: str) -> str | None:
+        if not self.unset:
+            return None
+        names = list(dict.fromkeys(self.unset))
+        state = "which is not set; set it" if len(names) == 1 else "which are not set; set them"
+        return f"{subject} needs {' and '.join(names)}, {state} in the environment or in .env."
