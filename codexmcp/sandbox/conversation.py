@@ -1,0 +1,253 @@
+"""One run, as the host sees it. Nothing that the worker sends is trusted, and all of it is bounded."""
+
+import asyncio
+import json
+import marshal
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+from codexmcp.config.settings import Limits
+from codexmcp.errors import LimitError, ToolError
+from codexmcp.sandbox import wire
+from codexmcp.sandbox.link import Link
+from codexmcp.sandbox.processes import Parent, Worker
+from codexmcp.sandbox.program import Program
+from codexmcp.sandbox.requests import (
+    SKIPPED,
+    Handler,
+    NeedsSkippedValue,
+    Request,
+    SnippetError,
+    broken_protocol,
+    decode,
+    decode_call,
+)
+
+_MAX_MESSAGE = 20_000
+_LAST_READS = 32  # More than a socket's buffer holds, yet an end for a worker that keeps printing.
+
+
+def _pack(value: Any) -> bytes:
+    try:
+        return marshal.dumps(value)
+    except ValueError:  # Subclasses of str, dict and the like.
+        return marshal.dumps(json.loads(json.dumps(value)))
+
+
+class Conversation:
+    def __init__(
+        self,
+        parent: Parent,
+        worker: Worker,
+        limits: Limits,
+        program: Program,
+        handle: Handler,
+        on_print: Callable[[str], None],
+    ) -> None:
+        self._parent, self._worker, self._limits = parent, worker, limits
+        self._program, self._handle, self._on_print = program, handle, on_print
+        self._loop = asyncio.get_running_loop()
+        self._outcome: asyncio.Future[Any] = self._loop.create_future()
+        self._link = Link(worker.channel, limits.max_result_mb, self._on_readable)
+        self._handlers: dict[int, tuple[asyncio.Task[None], int]] = {}
+        """Each unanswered call's task, and the size of its message."""
+        self._held = 0
+        self._withdrawn: set[int] = set()
+        self._callbacks: dict[int, asyncio.Future[Any]] = {}
+        self._callback_numbers = count(1)
+        self._windows = 1
+        self._printed = 0
+        self.missing_layers: list[str] | None = None
+
+    def start(self, kind: int, job: Any) -> None:
+        self._link.send(kind, 0, _pack(job))
+
+    async def result(self) -> Any:
+        return await self._outcome
+
+    async def close(self) -> None:
+        self._outcome.cancel()
+        self._stop_worker()
+        try:
+            self._read_last_prints()
+        finally:
+            self._worker.close()
+            await self._stop_handlers()
+
+    def _stop_worker(self) -> None:
+        self._link.stop()
+        if self._worker.lifeline.fileno() >= 0:
+            self._loop.remove_reader(self._worker.lifeline.fileno())
+            self._worker.kill()
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._outcome.done():
+            self._outcome.set_exception(error)
+            self._stop_worker()
+            self._cancel_handlers()
+
+    def _read_last_prints(self) -> None:
+        with suppress(EOFError, LimitError):
+            for _ in range(_LAST_READS):
+                self._take_frames()
+                if not self._link.fill():
+                    break
+
+    def _cancel_handlers(self) -> None:
+        for number in list(self._handlers):
+            self._withdraw(number)
+
+    async def _stop_handlers(self) -> None:
+        self._cancel_handlers()
+        interruption = None
+        while running := [task for task, _ in self._handlers.values() if not task.done()]:
+            try:
+                await asyncio.wait(running)
+            except asyncio.CancelledError as error:
+                interruption = error
+        for future in self._callbacks.values():
+            future.cancel()
+        if interruption:
+            raise interruption
+
+    # From the worker
+
+    def _on_readable(self) -> None:
+        try:
+            if self._link.fill():
+                self._take_frames()
+        except EOFError:
+            self._link.stop()
+            self._loop.add_reader(self._worker.lifeline.fileno(), self._on_ending)
+        except Exception as error:
+            self._fail(error)
+
+    def _take_frames(self) -> None:
+        printed = bytearray()
+        try:
+            while frame := self._link.next_frame():
+                kind, number, payload = frame
+                if kind == wire.PRINT:
+                    self._count_printed(len(payload))
+                    printed += payload
+                elif not self._outcome.done():
+                    self._take(kind, number, payload)
+        finally:
+            if printed:
+                self._on_print(printed.decode(errors="replace"))
+
+    def _count_printed(self, size: int) -> None:
+        self._printed += size
+        if self._printed > self._limits.max_result_mb * wire.MEGABYTE:
+            raise LimitError.of("The snippet printed too many megabytes", "max_result_mb", self._limits.max_result_mb)
+
+    def _take(self, kind: int, number: int, payload: bytearray) -> None:
+        if kind == wire.CALL:
+            self._start_call(number, payload)
+        elif kind == wire.CANCEL:
+            self._withdraw(number)
+        elif kind == wire.READY and self.missing_layers is None:  # Sent before any of the snippet has run.
+            self.missing_layers = payload.decode().split()
+        elif kind == wire.DONE:
+            self._outcome.set_result(decode(payload))
+        elif kind in (wire.RETURNED, wire.RAISED):
+            future = self._callbacks.pop(number, None)
+            if future and not future.done():
+                if kind == wire.RETURNED:
+                    future.set_result(decode(payload))
+                else:
+                    future.set_exception(ToolError(payload[:_MAX_MESSAGE].decode(errors="replace")))
+        else:
+            raise self._reported_failure(kind, number, payload[:_MAX_MESSAGE].decode(errors="replace"))
+
+    def _reported_failure(self, kind: int, number: int, text: str) -> Exception:
+        match kind:
+            case wire.FAILED:
+                return SnippetError(text)
+            case wire.NEEDS_SKIPPED:
+                return NeedsSkippedValue(text)
+            case wire.OUT_OF_MEMORY:
+                return self._out_of_memory()
+            case wire.TOO_DEEP:
+                return LimitError(
+                    f"The snippet's recursion went too deep{text} (the limit is {number:,}). "
+                    "To allow more, call sys.setrecursionlimit() in the snippet."
+                )
+        return broken_protocol()
+
+    def _out_of_memory(self) -> LimitError:
+        return LimitError.of("The snippet needed too many megabytes of memory", "memory_mb", self._limits.memory_mb)
+
+    def _on_ending(self) -> None:
+        ending = b""
+        with suppress(OSError):
+            ending = self._worker.lifeline.recv(wire.ENDING.size)
+        if len(ending) < wire.ENDING.size:
+            self._fail(self._parent.failure())
+            return
+        code, cpu_seconds, memory_ran_out = wire.ENDING.unpack(ending)
+        if -code in (signal.SIGPROF, signal.SIGXCPU) or cpu_seconds >= self._limits.cpu_seconds:
+            self._fail(LimitError.of("The snippet used too many CPU seconds", "cpu_seconds", self._limits.cpu_seconds))
+        elif memory_ran_out:
+            self._fail(self._out_of_memory())
+        elif -code in (signal.SIGSEGV, signal.SIGBUS):
+            self._fail(SnippetError("The snippet crashed Python (segmentation fault). Nest its data and calls less."))
+        else:
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            self._fail(SnippetError(f"The snippet's worker ended unexpectedly ({cause})."))
+
+    # Calls
+
+    def _start_call(self, number: int, payload: bytearray) -> None:
+        size = len(payload)
+        self._held += size
+        # An honest worker holds calls back. Beyond a full window it may have one blocking call.
+        too_many = len(self._handlers) >= (wire.WINDOW + 1) * self._windows
+        too_large = self._held > 2 * self._limits.max_result_mb * wire.MEGABYTE * self._windows
+        if too_many or too_large or number in self._handlers:
+            raise broken_protocol()
+        request = Request(*decode_call(payload, self._program.tree), partial(self._call_back, number))
+        self._handlers[number] = self._loop.create_task(self._answer(number, request)), size
+
+    async def _answer(self, number: int, request: Request) -> None:
+        try:
+            try:
+                value = await self._handle(request)
+                kind, payload = (wire.REPLY_SKIPPED, _pack(None)) if value is SKIPPED else (wire.REPLY, _pack(value))
+            except ToolError as error:
+                kind, payload = wire.REPLY_ERROR, _pack(str(error))
+        except BaseException as error:
+            if not (isinstance(error, asyncio.CancelledError) and number in self._withdrawn):
+                self._fail(error)
+        else:
+            if number not in self._withdrawn:
+                self._reply(number, kind, payload)
+
+    def _reply(self, number: int, kind: int, payload: bytes) -> None:
+        self._held -= self._handlers.pop(number)[1]
+        self._withdrawn.discard(number)
+        if not self._outcome.done():
+            self._link.send(kind, number, payload)
+            if self._link.unsent > self._limits.memory_mb * wire.MEGABYTE:
+                self._fail(self._out_of_memory())
+
+    def _withdraw(self, number: int) -> None:
+        """Cancels a handler, once only so that it can clean up. The reply frees the call's place in the window."""
+        if number in self._handlers and number not in self._withdrawn:
+            self._withdrawn.add(number)
+            task = self._handlers[number][0]
+            task.add_done_callback(lambda _: self._reply(number, wire.REPLY_ERROR, _pack("The call was cancelled.")))
+            task.cancel()
+
+    async def _call_back(self, call: int, ref: int, arguments: dict[str, Any]) -> Any:
+        if self._outcome.done() or call not in self._handlers:
+            raise ToolError("The call that offered this function has ended.")
+        number = next(self._callback_numbers)
+        future = self._callbacks[number] = self._loop.create_future()
+        self._windows = max(self._windows, 1 + len(self._callbacks))
+        self._link.send(wire.CALLBACK, number, _pack((call, ref, arguments)))
+        return await future

@@ -1,0 +1,103 @@
+"""Runs programs, each in a fresh confined worker that can do nothing but send requests."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from codexmcp.config.settings import Limits
+from codexmcp.sandbox import wire
+from codexmcp.sandbox.conversation import Conversation
+from codexmcp.sandbox.processes import Parent, Worker
+from codexmcp.sandbox.program import Program, prepare
+from codexmcp.sandbox.requests import SKIPPED, Handler, NeedsSkippedValue, Request, SnippetError
+
+__all__ = ["SKIPPED", "Handler", "NeedsSkippedValue", "Request", "Sandbox", "SnippetError"]
+
+_GRACE_SECONDS = 0.1
+_LANGUAGE_PROBE = """
+try:
+    getattr(lambda: 0, "__globals__")
+except PermissionError:
+    return True
+return False
+"""
+
+
+class Sandbox:
+    def __init__(self, limits: Limits, *, layers: Collection[str] | None = None) -> None:
+        """`layers` narrows the operating system's layers to those named, so that each can be proved alone."""
+        self._limits = limits
+        self._layers = layers
+        self._parent: Parent | None = None
+        self._spare: Worker | None = None
+        self.missing_layers: list[str] = []
+
+    def warm(self) -> None:
+        """Starts the clean parent and a first worker, without waiting for either."""
+        if self._parent is None:
+            parent = self._live_parent()
+            self._spare = parent.fork()
+            parent.preload(["asyncio"])  # After the fork, so that a blocking snippet does not wait for it.
+
+    async def run(
+        self, program: Program, args: dict[str, Any], handle: Handler, on_print: Callable[[str], None]
+    ) -> Any:
+        """The snippet's result as JSON data. However it ends, no handler is left running and no print is lost."""
+        if program.problems:
+            raise SnippetError("\n".join(f"Line {problem.line}: {problem.message}" for problem in program.problems))
+        job = (program.code, program.source, program.awaited, args)
+        return await self._converse(wire.RUN, job, program, handle, on_print)
+
+    async def probe(self) -> dict[str, bool]:
+        """Each layer, and whether a worker that tried to get past it was stopped."""
+
+        async def no_calls(request: Request) -> None:
+            raise SnippetError("The probe made a call.")
+
+        language = await self.run(prepare(_LANGUAGE_PROBE), {}, no_calls, lambda text: None)
+        system = await self._converse(wire.PROBE, None, Program(""), no_calls, lambda text: None)
+        return {"language": language, **system}
+
+    async def aclose(self) -> None:
+        parent, self._parent = self._parent, None
+        self._drop_spare()
+        if parent is None:
+            return
+        parent.dismiss()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        try:
+            while parent.is_alive() and time.monotonic() < deadline:
+                await asyncio.sleep(0.001)
+        finally:
+            parent.close()
+
+    def _live_parent(self) -> Parent:
+        if self._parent and not self._parent.is_alive():
+            self._drop_spare()
+            self._parent.close()
+            self._parent = None
+        self._parent = self._parent or Parent(self._limits, self._layers)
+        return self._parent
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare.close()
+            self._spare = None
+
+    async def _converse(
+        self, kind: int, job: Any, program: Program, handle: Handler, on_print: Callable[[str], None]
+    ) -> Any:
+        parent = self._live_parent()
+        if self._spare and not (program.modules <= self._spare.modules and self._spare.is_alive()):
+            self._drop_spare()
+        worker, self._spare = self._spare or parent.fork(program.modules), None
+        conversation = Conversation(parent, worker, self._limits, program, handle, on_print)
+        try:
+            conversation.start(kind, job)
+            self._spare = parent.fork()
+            return await conversation.result()
+        finally:
+            reported = conversation.missing_layers or ()
+            self.missing_layers += [layer for layer in reported if layer not in self.missing_layers]
+            await conversation.close()

@@ -1,0 +1,115 @@
+"""The host's hold on the clean parent, and on the workers that it forks.
+
+The parent is a fresh interpreter that never sees a key or a snippet. The host signals no worker itself: closing a
+worker's lifeline has the parent kill it, so a worker also ends when the host dies in any way.
+"""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from codexmcp.config.settings import Limits
+from codexmcp.errors import CodexError
+from codexmcp.sandbox import wire
+
+_START = "import sys; sys.path += sys.argv[2:]; from codexmcp.sandbox.worker.parent import main; main(sys.argv[1])"
+_INHERITED = ("TZ", "TZDIR", "LD_LIBRARY_PATH")  # The last lets some builds of Python start; the parent drops it.
+
+
+class Worker:
+    def __init__(self, channel: socket.socket, lifeline: socket.socket, modules: frozenset[str]) -> None:
+        self.channel, self.lifeline, self.modules = channel, lifeline, modules
+        channel.setblocking(False)
+        lifeline.setblocking(False)
+
+    def is_alive(self) -> bool:
+        try:
+            self.lifeline.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def kill(self) -> None:
+        self.lifeline.close()
+
+    def close(self) -> None:
+        self.kill()
+        self.channel.close()
+
+
+def _package_folder(name: str) -> Path | None:
+    spec = find_spec(name)
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+class Parent:
+    def __init__(self, limits: Limits, layers: Collection[str] | None) -> None:
+        self._modules: frozenset[str] = frozenset()
+        # The host's own sys.path may hold the current folder, which is not to be trusted.
+        packages = [Path(__file__).parents[1], _package_folder("RestrictedPython"), _package_folder("yaml")]
+        folders = dict.fromkeys(str(package.parent) for package in packages if package)
+        tzdata = _package_folder("tzdata")
+        settings = {
+            "cpu_seconds": limits.cpu_seconds,
+            "memory_mb": limits.memory_mb,
+            "max_result_mb": limits.max_result_mb,
+            "layers": None if layers is None else list(layers),
+            "zone_folders": [str(tzdata / "zoneinfo")] if tzdata else [],
+        }
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, json.dumps(settings), *folders],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                cwd="/",
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                start_new_session=True,  # Ctrl-C is for the host, which then ends the run in good order.
+            )
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def preload(self, modules: Collection[str]) -> None:
+        with suppress(ConnectionError):
+            self._control.sendall(wire.pack_order(modules))
+
+    def fork(self, modules: Collection[str] = ()) -> Worker:
+        """Orders a worker with these modules loaded, and all that earlier ones had. It can be written to at once."""
+        self._modules = self._modules.union(modules)
+        channel, their_channel = socket.socketpair()
+        lifeline, their_lifeline = socket.socketpair()
+        # If the parent has died, both sockets report their end, and the run says so.
+        with their_channel, their_lifeline, suppress(ConnectionError):
+            descriptors = [their_channel.fileno(), their_lifeline.fileno()]
+            socket.send_fds(self._control, [wire.pack_order(self._modules)], descriptors)
+        return Worker(channel, lifeline, self._modules)
+
+    def failure(self) -> CodexError:
+        """Why a worker vanished without a word from the parent."""
+        said = b""
+        if self._process.stderr and not self._process.stderr.closed:
+            os.set_blocking(self._process.stderr.fileno(), False)
+            said = self._process.stderr.read() or b""
+        cause = said.decode(errors="replace").strip().rpartition("\n")[2] or "it was stopped"
+        return CodexError(f"The sandbox's parent process failed: {cause}. Try again, or run 'codexmcp doctor'.")
+
+    def dismiss(self) -> None:
+        """Has the parent kill its workers and exit."""
+        self._control.close()
+
+    def close(self) -> None:
+        self.dismiss()
+        if self.is_alive():
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        if self._process.stderr:
+            self._process.stderr.close()

@@ -1,0 +1,95 @@
+"""What a snippet asks of the host, and the checks that make a worker's message into one."""
+
+import ast
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from codexmcp.errors import CodexError
+from codexmcp.sandbox.names import CALLS
+from codexmcp.sandbox.parameters import parameters_schema
+
+
+class _Skipped:
+    def __repr__(self) -> str:
+        return "SKIPPED"
+
+
+SKIPPED: Any = _Skipped()
+"""What a handler returns for a call that a dry run does not make."""
+
+
+class SnippetError(CodexError):
+    """The snippet raised an exception, or its worker crashed."""
+
+
+class NeedsSkippedValue(CodexError):
+    """A dry run cannot go on without the result of a call that it skipped."""
+
+
+@dataclass
+class Request:
+    function: str
+    arguments: dict[str, Any]
+    line: int
+    call_back: Callable[[int, dict[str, Any]], Awaitable[Any]]
+    """Runs the snippet's function with this `ref` and gives its result; raises ToolError if the function raises."""
+
+
+Handler = Callable[[Request], Awaitable[Any]]
+
+
+def broken_protocol() -> SnippetError:
+    return SnippetError("The snippet's worker sent a message that makes no sense, so it was stopped.")
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(name)
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+
+
+def decode(payload: bytearray) -> Any:
+    try:
+        text = payload.decode("utf-8", "surrogatepass")
+        payload.clear()
+        return _decode(text)[0]
+    except RecursionError:
+        raise SnippetError("The snippet sent out data that is nested too deeply. Flatten it.") from None
+    except ValueError:
+        raise broken_protocol() from None
+
+
+def decode_call(payload: bytearray, tree: ast.Module | None) -> tuple[str, dict[str, Any], int]:
+    match decode(payload):
+        case [str(function), int(line), list(values)] if function in CALLS and len(values) == len(CALLS[function]):
+            arguments = dict(zip(CALLS[function], values, strict=True))
+            if isinstance(tools := arguments.get("tools"), list):
+                definitions = _definitions(tree) if any(isinstance(tool, dict) for tool in tools) else {}
+                arguments["tools"] = [_describe(t, definitions) if isinstance(t, dict) else t for t in tools]
+            return function, arguments, line
+    raise broken_protocol()
+
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def _definitions(tree: ast.Module | None) -> dict[str, _Definition]:
+    """Each function by the name and first line that its code object has."""
+    found: dict[str, _Definition] = {}
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            found[f"{node.name}:{min(part.lineno for part in (node, *node.decorator_list))}"] = node
+    return found
+
+
+def _describe(tool: dict[str, Any], definitions: dict[str, _Definition]) -> dict[str, Any]:
+    match tool:
+        case {"ref": int(ref), "name": str(name), "description": str(text), "at": str(at)} if at in definitions:
+            schema = parameters_schema(definitions[at])
+            if tool.get("bound") and schema["properties"]:
+                del schema["properties"][next(iter(schema["properties"]))], schema["required"][:1]
+            return {"ref": ref, "name": name, "description": text, "parameters": schema}
+    raise broken_protocol()

@@ -1,0 +1,160 @@
+"""Values to JSON: arguments exactly or not at all, and results by the documented conversions."""
+
+import json
+import math
+import sys
+from binascii import b2a_base64
+from collections.abc import Awaitable, Iterable, Mapping
+from enum import Enum
+from typing import Any
+
+from codexmcp.sandbox.worker import failures, guards
+from codexmcp.sandbox.worker.skipped import SkippedResult
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_TEXT = frozenset({str})
+_MAX_DEPTH = 200
+
+
+def _not_json(value: object) -> None:
+    raise TypeError(type(value).__name__)
+
+
+# The C encoder itself: quicker for small values than JSONEncoder, whose methods a snippet can replace.
+_chunks = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _not_json, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
+
+
+def encode(value: Any) -> bytes:
+    return "".join(_chunks(value, 0)).encode("utf-8", "surrogatepass")
+
+
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether it is built from JSON's own types alone. The loops over scalars run in C."""
+    kind = type(value)
+    if kind is dict:
+        if not _TEXT.issuperset(map(type, value)):
+            return False
+        value = value.values()
+    elif kind is not list:
+        return kind in _SCALARS
+    if _SCALARS.issuperset(map(type, value)):
+        return True
+    if depth < _MAX_DEPTH:
+        for item in value:
+            if type(item) not in _SCALARS and not _is_plain(item, depth + 1):
+                break
+        else:
+            return True
+    return False
+
+
+def _encode_plain(value: Any) -> bytes | None:
+    try:
+        return encode(value) if _is_plain(value) else None
+    except ValueError:  # NaN or an infinity.
+        return None
+
+
+def encode_call(function: str, line: int, parameters: Iterable[str], values: list[Any]) -> bytes:
+    message = [function, line, values]
+    if payload := _encode_plain(message):
+        return payload
+    for parameter, value in zip(parameters, values, strict=True):
+        if fault := _fault(value, parameter, 0):
+            raise TypeError(f"{function}() takes only JSON data, but {fault}.")
+    return encode(message)
+
+
+def _fault(value: Any, path: str, depth: int) -> str | None:
+    if type(value) is SkippedResult:
+        failures.need_skipped_value()
+    if depth > _MAX_DEPTH:
+        return f"{path.partition('[')[0]} contains itself or is nested more than {_MAX_DEPTH} deep"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"{path} is {value}. Use None or a string"
+    if value is None or isinstance(value, str | int | float):
+        return None
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                return f"{path} has the key {key!r}, which is not a string. Convert it with str()"
+    elif not isinstance(value, list | tuple):
+        return f"{path} is of type {type(value).__name__}. Convert it to a string, number, list or dict"
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return next(filter(None, (_fault(item, f"{path}[{key!r}]", depth + 1) for key, item in items)), None)
+
+
+def encode_result(value: Any) -> bytes:
+    return _encode_plain(value) or encode(_convert(value, 0))
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """isinstance, without importing a module that the snippet never used."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _convert(value: Any, depth: int) -> Any:
+    if type(value) is SkippedResult:
+        return repr(value)
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"The result contains itself or is nested more than {_MAX_DEPTH} deep, so it is not JSON.")
+    if isinstance(value, Enum):
+        return _convert(value.value, depth + 1)
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return _convert_mapping(value, depth + 1)
+    if isinstance(value, bytes | bytearray | memoryview):
+        try:
+            return bytes(value).decode()
+        except UnicodeDecodeError:
+            return {"base64": b2a_base64(value, newline=False).decode()}
+    if (fields := _fields(value)) is not None:
+        return _convert_mapping({name: guards.safe_getattr(value, name) for name in fields}, depth + 1)
+    if isinstance(value, set | frozenset):
+        items = [_convert(item, depth + 1) for item in value]
+        try:
+            return sorted(items)
+        except TypeError:
+            return sorted(items, key=encode)
+    if isinstance(value, Awaitable):
+        raise TypeError("The result holds a call or task that was never awaited. Write 'await' before it.")
+    if isinstance(value, Iterable) and not _is_iterable_text(value):
+        return [_convert(item, depth + 1) for item in value]
+    return _convert_other(value, depth)
+
+
+def _is_iterable_text(value: object) -> bool:
+    return _is_a(value, "collections", "UserString") or _is_a(value, "ipaddress", "_BaseNetwork")
+
+
+def _fields(value: Any) -> Iterable[str] | None:
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", None)
+    if hasattr(type(value), "__dataclass_fields__"):
+        return [field.name for field in sys.modules["dataclasses"].fields(value)]
+    return None
+
+
+def _convert_other(value: Any, depth: int) -> Any:
+    if _is_a(value, "datetime", "date") or _is_a(value, "datetime", "time"):
+        return _convert(value.isoformat(), depth + 1)
+    if isinstance(value, BaseException):
+        return failures.summary(value)
+    if _is_a(value, "xml.etree.ElementTree", "Element"):
+        return sys.modules["xml.etree.ElementTree"].tostring(value, encoding="unicode")
+    if guards.is_own(value) and not callable(value):
+        held = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        if public := [name for name in held if not name.startswith("_") and hasattr(value, name)]:
+            return _convert_mapping({name: guards.safe_getattr(value, name) for name in public}, depth + 1)
+    return str(value)
+
+
+def _convert_mapping(mapping: Mapping[Any, Any], depth: int) -> Any:
+    pairs = [[_convert(key, depth), _convert(item, depth)] for key, item in mapping.items()]
+    keyed = {key if isinstance(key, str) else encode(key).decode(errors="replace"): item for key, item in pairs}
+    return keyed if len(keyed) == len(pairs) else pairs  # Keys such as 1 and "1" would overwrite each other.
