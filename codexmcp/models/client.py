@@ -17,6 +17,7 @@ from codexmcp.models.messages import Message, ToolCall, ToolDefinition
 from codexmcp.models.refusals import ContextOverflowError, concessions_for
 from codexmcp.models.text_calls import TextCalls
 from codexmcp.models.wire import Json, Reader, Request, ServerError, short_id
+from codexmcp.quick_import import collector_paused, import_quickly
 
 if TYPE_CHECKING:
     from codexmcp.models.connection import Connection
@@ -95,9 +96,11 @@ class ModelClient:
             raise UsageError(self._config.problem)
         with self._connecting:
             if self._connection is None:
-                from codexmcp.models.connection import Connection
+                import_quickly("openai")
+                with collector_paused():
+                    from codexmcp.models.connection import Connection
 
-                self._connection = Connection(self._config)
+                    self._connection = Connection(self._config)
             return self._connection
 
     @asynccontextmanager
@@ -107,7 +110,7 @@ class ModelClient:
             yield
         if scope.cancelled_caught:
             raise ModelError(
-                f"The model did not finish within {seconds:g} seconds; raise limits.llm_seconds or CODEXMCP_LLM_SECONDS."
+                f"The model did not finish in {seconds:g} seconds; raise limits.llm_seconds or CODEXMCP_LLM_SECONDS."
             )
 
     async def _negotiate(

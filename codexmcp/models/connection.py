@@ -27,7 +27,7 @@ class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """Leaves out OPENAI_CUSTOM_HEADERS, and sends the organisation and project to OpenAI alone."""
-        headers = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": self.user_agent}
+        headers = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "codexmcp"}
         account = {"OpenAI-Organization": self.organization, "OpenAI-Project": self.project}
         is_openai = self.base_url.host == urlsplit(OPENAI_URL).hostname
         return {**headers, **{name: value for name, value in account.items() if value and is_openai}}

@@ -15,6 +15,7 @@ _OVERFLOW = (
 )
 # llama.cpp answers 500 to what its template refuses, and OpenRouter 404 when no provider takes a feature.
 _REFUSING = (None, 400, 404, 413, 415, 422, 500, 501)
+_CHECK_KEY = "check the API key, which must be set in the same place as the base URL"
 # The first pattern that the error matches gives the remedy, and failing that its status does.
 _REMEDY_BY_TEXT = {
     "enable-auto-tool-choice|tool-call-parser": "start vLLM with --enable-auto-tool-choice and --tool-call-parser",
@@ -22,12 +23,12 @@ _REMEDY_BY_TEXT = {
     "reasoning_effort": 'set llm.api to "responses"',
     "support tool|tools? .{0,20}not supported": "choose a model that can call tools, with --model or llm.model",
     "insufficient.(quota|credits|balance)": "add credit to the account, or use another key",
-    "(invalid|incorrect|missing).api.?key|api.?key.(not.valid|invalid)": "check llm.api_key, or the provider's key variable",
-    "model.{0,80}(not.found|not exist)|(invalid|unknown|not a valid) model": "choose another with --model or llm.model",
+    "(invalid|incorrect|missing).api.?key|api.?key.(not.valid|invalid)": _CHECK_KEY,
+    "model.{0,80}(not.found|not exist)|(invalid|unknown|valid) model": "choose another with --model or llm.model",
 }
 _REMEDY_BY_STATUS = {
     400: "check llm.model and llm.api",
-    401: "check llm.api_key, or the provider's key variable",
+    401: _CHECK_KEY,
     402: "add credit to the account, or use another key",
     403: "check that the key may use this model",
     404: "check llm.base_url (it usually ends in /v1), llm.api and llm.model",

@@ -4,7 +4,17 @@ from collections.abc import Iterator
 
 from codexmcp.models.messages import Attachment, Message, ToolCall
 from codexmcp.models.strict import output_format
-from codexmcp.models.wire import IMAGE_TYPES, PDF_TYPE, Json, Reader, Request, ServerError, arguments_text, data_url
+from codexmcp.models.wire import (
+    IMAGE_TYPES,
+    PDF_TYPE,
+    Json,
+    Reader,
+    Request,
+    ServerError,
+    arguments_text,
+    data_url,
+    sendable,
+)
 
 PATH = "/responses"
 
@@ -35,25 +45,20 @@ def _items(request: Request, message: Message) -> Iterator[Json]:
 
 def _assistant(request: Request, message: Message) -> Iterator[Json]:
     items = request.echo_of(message).get("items", [])
-    calls = [(request.call_id(call.id), call.arguments) for call in message.calls]
+    calls = [(request.call_id(call.id), call.name, sendable(call.arguments)) for call in message.calls]
+    echoed_calls = [
+        (item.get("call_id"), item.get("name"), item.get("arguments"))
+        for item in items
+        if item.get("type") == "function_call"
+    ]
     # The items are sent only while they still say what the message says. Reasoning may not stand alone.
-    if (
-        (message.text or calls)
-        and _text(items) == message.text
-        and calls
-        == [(item.get("call_id"), item.get("arguments")) for item in items if item.get("type") == "function_call"]
-    ):
+    if (message.text or calls) and (_text(items), echoed_calls) == (message.text, calls):
         yield from items
         return
     if message.text:
         yield {"role": "assistant", "content": message.text}
-    for call in message.calls:
-        yield {
-            "type": "function_call",
-            "call_id": request.call_id(call.id),
-            "name": call.name,
-            "arguments": call.arguments,
-        }
+    for call_id, name, arguments in calls:
+        yield {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
 
 
 def _text(items: list[Json]) -> str:

@@ -15,6 +15,7 @@ from codexmcp.models.wire import arguments_text
 from codexmcp.text import compact_json
 
 _OPEN, _CLOSE, _FUNCTION = "<tool_call>", "</tool_call>", "<function="
+_TAG = r"<(?=tool_call>|function=|/think>|[/a-z_]{0,9}\Z)"  # One that matters, or the start of one.
 _MARKERS = ("<|python_tag|>", "[TOOL_CALLS]")
 _KEYS = ("name", "parameters", "arguments", "type", "id", "function")
 _EXAMPLE = r"(?i)example|e\.g\.|for instance|looks? like|like (this|so)|such as|syntax|\bwould\b|\bquot|do not|don't"
@@ -56,7 +57,7 @@ class TextCalls:
 
     def _sift(self, *, ended: bool) -> tuple[str, list[ToolCall]]:
         prose = ""
-        while self._tools and (found := re.search(r"\S" if self._at_start else "<", self._held)):
+        while self._tools and (found := re.search(r"\S" if self._at_start else _TAG, self._held)):
             prose += self._release(found.start())
             try:
                 calls = _Parser(self._held, self._tools, ended).calls(bare=self._at_start)

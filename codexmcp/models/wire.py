@@ -1,5 +1,6 @@
 """What the two APIs share: a request before it takes either form, and a reply as it is collected."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -102,6 +103,18 @@ class Reader(ABC):
 def arguments_text(arguments: Any) -> str:
     """Some servers send a call's arguments as an object."""
     return "" if arguments is None else as_text(arguments)
+
+
+def sendable(arguments: str) -> str:
+    """Servers parse past arguments for their chat template, so one malformed call would fail every later request."""
+    return arguments if is_json_object(arguments) else compact_json({"malformed_arguments": arguments})
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def data_url(attachment: Attachment) -> str:
