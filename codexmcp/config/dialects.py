@@ -95,10 +95,7 @@ def _server(name: str, ours: dict[str, Any], origin: Origin, source: Path | str)
         except UsageError as error:
             problem = f"The server {name!r} needs its envFile: {error}"
         expand.variables = ChainMap(from_file, variables)  # type: ignore[arg-type]
-    if "command" in ours:
-        server = _local(name, ours, origin, expand, from_file)
-    else:
-        server = _remote(name, ours, expand)
+    server = _local(name, ours, origin, expand, from_file) if "command" in ours else _remote(name, ours, expand)
     subject = f"The server {name!r} in {source}"
     flaw = _flaw(server, ours.get("type"))
     problem = expand.problem(subject) or problem or (flaw and f"{subject} {flaw}")

@@ -14,7 +14,8 @@ from codexmcp.config.variables import Require
 from codexmcp.errors import UsageError
 
 SERVER_KEYS = ("mcpServers", "servers", "mcp_servers")
-_KEYS = (*SERVER_KEYS, "llm", "systemPrompt", "agents", "agentsDir", "toolAllowlist", "allow", "limits", "auditLog")
+_OURS_ALONE = ("llm", "systemPrompt", "agentsDir", "toolAllowlist", "allow", "limits", "auditLog")
+_KEYS = (*SERVER_KEYS, *_OURS_ALONE, "agents")
 _LOCAL_MODEL_KEYS = ("model", "base_url", "baseURL", "baseUrl", "api_key", "apiKey")
 _IGNORED = ("inputs", "mcp", "sandbox", "globalShortcut", "preferences", "name", "description", "version")
 _HOST_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
@@ -45,13 +46,13 @@ class Document:
 
 
 def read_document(path: Path, folder: Path, warn: Warn) -> Document:
-    root = Field(_read_toml(path) if path.suffix == ".toml" else jsonc.read(path), path)
+    root = Field(_read_toml(path) if path.suffix.lower() == ".toml" else jsonc.read(path), path)
     members = root.members()
     servers = server_entries(root) | _claude_project_entries(members, folder)
     host = _host(path, members, servers)
     if host:
         # Its other keys are its own business, and its `model` and `agents` mean something else.
-        settings = {key: members[key] for key in _KEYS if key in members and key != "agents"}
+        settings = {key: members[key] for key in _OURS_ALONE if key in members}
     else:
         bare = [name for name, entry in servers.items() if len(entry.keys) == 1]
         rest = root.holding({key: value for key, value in root.value.items() if key.strip() not in bare})
@@ -96,10 +97,10 @@ def _claude_project_entries(members: dict[str, Field], folder: Path) -> dict[str
 
 def _host(path: Path, members: dict[str, Field], servers: dict[str, Field]) -> str | None:
     """The application whose general settings file this is, if any."""
-    if path.name in (*PROJECT_FILES, HOME_FILE):
-        return None
-    if path.suffix == ".toml":
+    if path.suffix.lower() == ".toml":
         return "codex"
+    if path.name in (*PROJECT_FILES, HOME_FILE) or not members.keys().isdisjoint(_OURS_ALONE):
+        return None
     if path.name == "claude_desktop_config.json":
         return "claude-desktop"
     if path.name == ".claude.json" or "projects" in members:
@@ -108,8 +109,7 @@ def _host(path: Path, members: dict[str, Field], servers: dict[str, Field]) -> s
         return "vscode"
     keys = {key for entry in servers.values() if isinstance(entry.value, dict) for key in entry.value}
     is_gemini = path.name == "settings.json" or "gemini" in path.name.lower() or keys & {"httpUrl", "trust"}
-    is_ours = members.keys() & {"llm", "agentsDir", "systemPrompt", "toolAllowlist", "allow", "limits"}
-    return "gemini" if is_gemini and not is_ours else None
+    return "gemini" if is_gemini else None
 
 
 def _input_defaults(members: dict[str, Field]) -> dict[str, str]:

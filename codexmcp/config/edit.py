@@ -1,5 +1,6 @@
 """Adds servers to a config file and removes them. Comments, other keys and line endings stay; each edit is atomic."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -65,7 +66,7 @@ def remove_server(file: Path, name: str) -> None:
 
 
 def import_servers(file: Path, application: str) -> tuple[list[str], list[str]]:
-    """Copies an application's servers, or a file's. Gives the names added, and those skipped as already there."""
+    """Copies an application's servers, or a file's. Gives the names added, and those skipped: taken, or not servers."""
     source = _source(application)
     entries = {name: _portable(source, entry, file) for name, entry in source.servers.items()}
     with _editing(file) as draft:
@@ -95,12 +96,16 @@ def _source(application: str) -> Document:
 def _portable(source: Document, entry: Field, target: Path) -> dict[str, Any]:
     """The entry in our dialect, with paths that mean the same from the target file."""
     ours = translate(entry, source.dialect, ignore)
-    if source.base != absolute(target).parent:
-        if "command" in ours and (source.host_workspace or source.base == Path.cwd()):
+    if source.base == absolute(target).parent:
+        return ours
+    if source.host_workspace or source.base == Path.cwd():  # A project's server stays tied to that project.
+        escaped = json.dumps(str(source.base))[1:-1]
+        ours = json.loads(json.dumps(ours).replace("${workspaceFolder}", escaped))
+        if "command" in ours:
             ours.setdefault("cwd", ".")
-        for key in ("cwd", "envFile"):
-            if not ours.get(key, "/").startswith(("/", "~", "$")):
-                ours[key] = str(absolute(ours[key], source.base))
+    for key in ("cwd", "envFile"):
+        if not ours.get(key, "/").startswith(("/", "~", "$")):
+            ours[key] = str(absolute(ours[key], source.base))
     return ours
 
 
@@ -128,7 +133,7 @@ class _Draft:
 
 @contextmanager
 def _editing(file: Path) -> Iterator[_Draft]:
-    if file.suffix == ".toml":
+    if file.suffix.lower() == ".toml":
         raise UsageError(f"codexmcp edits only JSON files; change {file} in an editor.")
     with locked(home_folder()):
         original = ""

@@ -136,7 +136,8 @@ def is_comment(key: str) -> bool:
 
 def misspelling_of(name: str, known: Collection[str]) -> str | None:
     plain = {re.sub("[-_ ]", "", each).lower(): each for each in reversed(list(known))}
-    close = nearest(re.sub("[-_ ]", "", name).lower(), plain, count=1, cutoff=0.75)
+    typed = re.sub("[-_ ]", "", name).lower()
+    close = nearest(typed, plain, count=1, cutoff=0.8) or [each for each in plain if sorted(each) == sorted(typed)]
     return plain[close[0]] if close else None
 
 

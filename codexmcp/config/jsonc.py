@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -65,7 +65,7 @@ def _too_deep(source: Path | str) -> UsageError:
     return UsageError(f"{source} is nested more than {MAX_DEPTH} levels deep; flatten it.")
 
 
-def _unique(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -82,11 +82,8 @@ def _parse_commented(text: str, source: Path | str) -> Any:
         depth += (token[0] in "[{") - (token[0] in "]}")
         if depth > MAX_DEPTH:
             raise _too_deep(source)
-        # JSON5 would read "C:\Users" as "C:Users".
-        if token[0][0] in "\"'" and "\\" in re.sub(r"""\\["'\\/bfnrtu\r\n]""", "", token[0]):
-            raise UsageError(
-                f"{source}, line {_line(text, token.start())}: a backslash starts no escape; write it as \\\\."
-            )
+        if flaw := _flaw(token[0]):
+            raise UsageError(f"{source}, line {_line(text, token.start())}: {flaw}.")
     if not tokens:
         return {}
     import json5
@@ -100,6 +97,17 @@ def _parse_commented(text: str, source: Path | str) -> Any:
         raise _syntax_error(str(error), source) from None
 
 
+def _flaw(token: str) -> str | None:
+    """Mistakes that json5 would misread, as it does "C:\\Users", or report in the wrong place."""
+    if token.startswith("```"):
+        return "a Markdown fence is not JSON; remove the ``` lines"
+    if token[0] in "“”‘’":
+        return "a curly quote is not valid JSON; use a straight one"
+    if token[0] in "\"'" and "\\" in re.sub(r"""\\["'\\/bfnrtu\r\n]""", "", token):
+        return "a backslash starts no escape; write it as \\\\"
+    return None
+
+
 def _syntax_error(message: str, source: Path | str) -> UsageError:
     found = re.search(r":(\d+) Unexpected (.*) at column (\d+)", message, re.DOTALL)
     if not found:
@@ -107,8 +115,6 @@ def _syntax_error(message: str, source: Path | str) -> UsageError:
     where = f"{source}, line {found[1]}, column {found[3]}"
     if found[2] == "end of input":
         return UsageError(f"{where}: the JSON ends too soon; close its open quote or bracket.")
-    if found[2].strip('"') in ("“", "”", "‘", "’"):
-        return UsageError(f"{where}: a curly quote is not valid JSON; use a straight one.")
     return UsageError(f"{where}: this is not valid JSON; look for a missing comma, quote or bracket.")
 
 
@@ -152,9 +158,9 @@ def _outline(text: str) -> _Node:
 
 
 def _key(token: str) -> str:
-    return (
-        next(iter(parse(f"{{{token}:0}}", "A key"))) if "\\" in token else token[1:-1] if token[0] in "\"'" else token
-    )
+    if "\\" in token:
+        return next(iter(parse(f"{{{token}:0}}", "A key")))
+    return token[1:-1] if token[0] in "\"'" else token
 
 
 def _repeats(node: _Node) -> Iterator[_Node]:

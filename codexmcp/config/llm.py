@@ -1,7 +1,7 @@
 """Chooses the model server, and the key that was meant for it and no other."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,59 +22,56 @@ PROVIDERS = {
 KEY_VARIABLES = ("OPENAI_API_KEY", "LLM_API_KEY", "OPENROUTER_API_KEY")
 _KEYS = ("provider", "model", "code_model", "base_url", "api_key", "api", "temperature")
 _SPELLINGS = {"baseURL": "base_url", "baseUrl": "base_url", "apiKey": "api_key", "codeModel": "code_model"}
+_NOT_A_URL = "is not a URL; start it with http:// or https://."
 
 
 @dataclass
 class _Source:
-    """What the environment, the .env file or one config file says."""
+    """What a flag, the environment, the .env file or one config file says."""
 
     name: str
-    values: dict[str, Any]
-    problems: dict[str, str]
+    values: dict[str, Any] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
     """By key. A problem counts only if its value is the one that is used."""
-    is_environment: bool = False
+    names_a_url: bool = False
+    """Outright, and not just through a provider's name."""
+    model_is_top_level: bool = False
 
     @property
-    def url(self) -> str | None:
-        return self.values.get("base_url")
+    def url(self) -> str:
+        return str(self.values.get("base_url", ""))
 
 
 def choose_model(
     flag: str | None, variables: Variables, documents: Sequence[Document], expand: Expander, warn: Warn
 ) -> ModelConfig:
+    shell = _from_environment("the environment", variables.environment)
+    env_file = _from_environment(".env", variables.from_file)
     files = [_from_file(document, expand, warn) for document in documents]
-    sources = [
-        _Source("--model", {"model": flag} if flag else {}, {}),
-        _from_environment("the environment", variables.environment),
-        _from_environment(".env", variables.from_file),
-        *files,
-    ]
+    sources = [_Source("--model", {"model": flag} if flag else {}), shell, env_file, *files]
     problems: list[str] = []
 
     def first(key: str, among: Sequence[_Source] = sources) -> Any:
-        source = next((source for source in among if key in source.values), None)
-        if source and key in source.problems:
-            problems.append(source.problems[key])
-        return source.values[key] if source else None
+        source = _first_with(key, among)
+        problems.extend([source.problems[key]] if key in source.problems else [])
+        return source.values.get(key)
 
-    chosen, router_key = first("base_url"), first("openrouter_key")
-    url = chosen or OPENAI_URL
-    key = first("api_key", [source for source in sources if _key_is_for(url, source, sources)])
-    if router_key and not chosen and not key:
-        url = _OPENROUTER_URL
-    is_openai, is_openrouter = _same_server(url, OPENAI_URL), _same_server(url, _OPENROUTER_URL)
-    if is_openrouter and router_key:
-        key, problems = router_key, []
-    model = first("model") or (f"openai/{DEFAULT_MODEL}" if is_openrouter else DEFAULT_MODEL)
-    if chosen and not key:
-        for source in files:
-            if "api_key" in source.values and not source.url:
-                warn(f"{source.name}: llm.api_key is sent only to OpenAI, because that file has no llm.base_url.")
-    elif (
-        not chosen and "local_model" in (named := next((s for s in sources if "model" in s.values), sources[0])).values
-    ):
+    def key_is_meant(source: _Source) -> bool:
+        """A key is for the server that its own source names, or else for OpenAI. The shell's URL may use .env's key."""
+        return _same_server(url, source.url or (shell.url if source is env_file else "") or OPENAI_URL)
+
+    named_url, router_key = first("base_url"), first("openrouter_key")
+    has_openai_key = any("api_key" in source.values for source in sources)
+    url = named_url or (_OPENROUTER_URL if router_key and not has_openai_key else OPENAI_URL)
+    is_openrouter = _same_server(url, _OPENROUTER_URL)
+    is_openai = is_web_url(url) and f".{urlsplit(url).hostname}".endswith(".api.openai.com")
+    key = router_key if is_openrouter and router_key else first("api_key", list(filter(key_is_meant, sources)))
+
+    if (key_source := _first_with("api_key", files)).values and not (key or key_source.url or files[0].url):
+        warn(f"{key_source.name}: llm.api_key is sent only to OpenAI, because that file has no llm.base_url.")
+    if (model_source := _first_with("model", sources)).model_is_top_level and not named_url:
         problems.append(
-            f'{named.name}: a top-level "model" is for a local server and needs a base URL; '
+            f'{model_source.name}: a top-level "model" is for a local server and needs a base URL; '
             "set llm.base_url or OPENAI_BASE_URL, or move it to llm.model."
         )
     if not key and (is_openai or is_openrouter):
@@ -82,9 +79,9 @@ def choose_model(
         problems.append(f"No API key is set; set {variable}, or OPENAI_BASE_URL for a local model server.")
     if key and not (key.isascii() and key.isprintable()):
         problems.append("The API key holds a line break or a character that is not ASCII; copy it again.")
-    api = first("api", [s for s in sources if not s.values.get("has_own_url") or _same_server(s.url or "", url)])
+    api = first("api", [source for source in sources if not source.names_a_url or _same_server(source.url, url)])
     return ModelConfig(
-        model=model,
+        model=first("model") or (f"openai/{DEFAULT_MODEL}" if is_openrouter else DEFAULT_MODEL),
         code_model=first("code_model"),
         base_url=None if url.rstrip("/") == OPENAI_URL else url,
         api_key=key,
@@ -94,13 +91,8 @@ def choose_model(
     )
 
 
-def _key_is_for(url: str, source: _Source, sources: Sequence[_Source]) -> bool:
-    """A key is for the server that its own source names, and otherwise for OpenAI."""
-    if source.url:
-        return source.url == url or _same_server(source.url, url)
-    # Keeping the key in .env while the shell names the server is one setting in two places.
-    shell_names_it = source.is_environment and sources[1].url == url
-    return shell_names_it or _same_server(url, OPENAI_URL)
+def _first_with(key: str, sources: Sequence[_Source]) -> _Source:
+    return next((source for source in sources if key in source.values), _Source(""))
 
 
 def _same_server(one: str, other: str) -> bool:
@@ -122,37 +114,39 @@ def _from_environment(name: str, variables: Mapping[str, str]) -> _Source:
         "model": first("CODEXMCP_MODEL"),
         "code_model": first("CODEXMCP_CODE_MODEL"),
     }
-    problem = f"{order[0]}_BASE_URL in {name} is not a URL; start it with http:// or https://."
-    problems = {} if is_web_url(values["base_url"]) else {"base_url": problem}
-    return _Source(name, {key: value for key, value in values.items() if value}, problems, is_environment=True)
+    source = _Source(name, {key: value for key, value in values.items() if value})
+    if source.url and not is_web_url(source.url):
+        source.problems["base_url"] = f"{order[0]}_BASE_URL in {name} {_NOT_A_URL}"
+    return source
 
 
 def _from_file(document: Document, expand: Expander, warn: Warn) -> _Source:
     known = (*_KEYS, *_SPELLINGS)
-    top = {key: field for key, field in document.settings.items() if key in known}
+    top = {key: given for key, given in document.settings.items() if key in known}
     block = document.settings["llm"].settings(known, warn) if "llm" in document.settings else {}
-    fields: dict[str, Field] = {_SPELLINGS.get(key, key): field for key, field in (*top.items(), *block.items())}
-    source = _Source(str(document.path), {}, {})
+    fields = {_SPELLINGS.get(key, key): given for key, given in (*top.items(), *block.items())}
+    source = _Source(str(document.path), model_is_top_level="model" in top and "model" not in block)
     values, problems = source.values, source.problems
-    for key, field in fields.items():
+    for key, given in fields.items():
         expand.unset.clear()
-        text = expand(field.scalar() if key == "temperature" else field.text()).strip()
+        text = expand(given.scalar() if key == "temperature" else given.text()).strip()
         if problem := expand.problem(f"llm.{key} in {document.path}"):
-            values[key], problems[key] = text if key not in ("temperature", "api") else None, problem
-        elif text and key == "temperature":
-            values[key] = field.holding(text).number(zero=True)
+            values[key], problems[key] = text if key in ("provider", "base_url") else None, problem
         elif text:
-            values[key] = field.holding(text).choice("responses", "chat") if key == "api" else text
-    if "model" in top and "model" not in block:
-        values["local_model"] = True
-    if source.url:
-        values["has_own_url"] = True
-        if "base_url" not in problems and not is_web_url(source.url):
-            problems["base_url"] = fields["base_url"].says("is not a URL; start it with http:// or https://.")
-    elif provider := values.get("provider"):
-        plain = "".join(filter(str.isalnum, provider.lower()))
-        values["base_url"] = PROVIDERS.get(plain, "unknown:")
-        if plain not in PROVIDERS:
+            values[key] = _typed(key, given.holding(text))
+    source.names_a_url = bool(source.url)
+    if source.url and not is_web_url(source.url):
+        problems.setdefault("base_url", fields["base_url"].says(_NOT_A_URL))
+    elif not source.url and "provider" in values:
+        provider = "".join(filter(str.isalnum, values["provider"].lower()))
+        values["base_url"] = PROVIDERS.get(provider, "unknown")
+        if provider not in PROVIDERS:
             complaint = f"is none of {', '.join(PROVIDERS)}; set llm.base_url to its OpenAI-compatible address."
             problems["base_url"] = problems.get("provider") or fields["provider"].says(complaint)
     return source
+
+
+def _typed(key: str, given: Field) -> Any:
+    if key == "temperature":
+        return given.number(zero=True)
+    return given.choice("responses", "chat") if key == "api" else given.value

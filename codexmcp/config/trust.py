@@ -16,6 +16,7 @@ from codexmcp.config.document import read_document
 from codexmcp.config.fields import ignore
 from codexmcp.config.locks import LOCK_FILE, locked
 from codexmcp.config.paths import HOME_FILE, absolute, project_file
+from codexmcp.config.settings import ServerConfig
 from codexmcp.config.variables import Expander, Variables
 from codexmcp.disk import BUNDLED, private_folder, write_atomically
 from codexmcp.errors import StoreError, UsageError
@@ -27,7 +28,6 @@ Digests = dict[str, str]
 _VERSION = 1
 _MAX_ENTRIES = 10_000
 _MAX_BYTES = 256 << 20
-_NEVER_LOADED = ("__pycache__", ".DS_Store")
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Trust:
         self._ask = ask
 
     def require(self, paths: Iterable[Path]) -> None:
-        """Returns once each file, or everything in each folder, is as it was when trusted. Absent ones need no trust."""
+        """Returns once each file, or all in each folder, is as it was when trusted. What is absent needs no trust."""
         wanted = [self._normal(path) for path in paths]
         while doubted := self._doubted(wanted):  # Again after a yes, in case a file changed during the question.
             was_trusted = all(self._read().under(path) for path in doubted)
@@ -114,7 +114,8 @@ class Trust:
         if (env_file := self._folder / ".env").is_file():
             found.append(env_file)
         found.append(self._folder / "agents")
-        variables, servers = Variables(env_file, ignore, ignore), {}
+        variables = Variables(env_file, ignore, ignore)
+        servers: dict[str, ServerConfig] = {}
         named: list[Path] = []
         for path in (self._home / HOME_FILE, config):
             if path and path.exists():
@@ -193,7 +194,12 @@ def _walk(root: Path) -> Iterator[Path]:
         if not path.is_dir():
             yield path
         elif (real := path.resolve()) not in above:
-            pending += [(child, (*above, real)) for child in path.iterdir() if child.name not in _NEVER_LOADED]
+            pending += [(child, (*above, real)) for child in path.iterdir() if not _is_litter(child)]
+
+
+def _is_litter(path: Path) -> bool:
+    """Files that appear by themselves and that codexmcp never loads."""
+    return path.is_file() and (path.name == ".DS_Store" or (path.parent.name, path.suffix) == ("__pycache__", ".pyc"))
 
 
 def _digest(path: Path) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from codexmcp.errors import UsageError
 Require = Callable[[Iterable[Path]], None]
 """Returns only if the files are trusted."""
 
+_MAX_BYTES = 1 << 20
 _OURS = r"CODEXMCP_\w+|(?:OPENAI|LLM)_(?:API_KEY|BASE_URL)|OPENROUTER_API_KEY"
 _REFERENCE = r"\$\$\{|\$\{(input:[\w.-]+|(?:env:)?[^\W\d]\w*|/)(?::-((?:\$\{[^{}]*\}|[^}])*+))?\}"
 
@@ -22,7 +24,7 @@ def read_env_file(path: Path, warn: Warn) -> dict[str, str]:
     from dotenv.main import resolve_variables
     from dotenv.parser import parse_stream
 
-    text = read_bounded(path, 1 << 20)
+    text = read_bounded(path, _MAX_BYTES)
     if "\0" in text:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     pairs = []
@@ -38,13 +40,27 @@ def read_env_file(path: Path, warn: Warn) -> dict[str, str]:
     return {name: value or "" for name, value in resolve_variables(pairs, override=True).items()}
 
 
+def _preview(path: Path, warn: Warn) -> dict[str, str]:
+    """What a .env would set. One that cannot be read, such as an encrypted one, stops us only if it is meant for us."""
+    try:
+        return read_env_file(path, ignore)
+    except UsageError as error:
+        start = b""
+        with suppress(OSError), path.open("rb") as file:
+            start = file.read(_MAX_BYTES)
+        if re.search(_OURS.encode(), start.replace(b"\0", b"")):
+            raise
+        warn(f"{error} Until then it is ignored.")
+        return {}
+
+
 class Variables(Mapping[str, str]):
     """The environment over a .env file. The file must be trusted before the first value is taken from it."""
 
     def __init__(self, env_file: Path | None, require: Require, warn: Warn) -> None:
         self.environment = dict(os.environ)
         self._files = [env_file] if env_file and os.path.isfile(env_file) else []  # noqa: PTH113 (never raises)
-        self._offered = read_env_file(self._files[0], ignore) if self._files else {}
+        self._offered = _preview(self._files[0], warn) if self._files else {}
         self._require = require
         self._warn = warn
         self.from_file: dict[str, str] = {}
