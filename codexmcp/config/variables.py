@@ -17,7 +17,7 @@ Require = Callable[[Iterable[Path]], None]
 
 _MAX_BYTES = 1 << 20
 _OURS = r"CODEXMCP_\w+|(?:OPENAI|LLM)_(?:API_KEY|BASE_URL)|OPENROUTER_API_KEY"
-_REFERENCE = r"\$\$\{|\$\{(input:[\w.-]+|(?:env:)?[^\W\d]\w*|/)(?::-((?:\$\{[^{}]*\}|[^}])*+))?\}"
+_REFERENCE = r"\$\$\{|\$\{(input:[\w.-]+|(?:env:)?[^\W\d]\w*|/)(?::-((?:\$\{[^{}]*\}|(?!\$\{)[^}])*+))?\}"
 
 
 def read_env_file(path: Path, warn: Warn) -> dict[str, str]:
@@ -112,7 +112,7 @@ class Expander:
         variable = re.sub(r"\W", "_", name).upper() if name.startswith("input:") else name.removeprefix("env:")
         value = self.variables.get(variable)
         if default is not None and not value:
-            value = self(default) if default.count("${") < 4 else default
+            value = self(default)
         if value is None:
             if variable not in self.left_alone:
                 self.unset.append(f"{variable} (for ${{{name}}})" if name.startswith("input:") else variable)
