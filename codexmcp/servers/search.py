@@ -5,7 +5,8 @@ import sqlite3
 import threading
 import unicodedata
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from codexmcp.servers.tool import Tool
 
@@ -14,10 +15,11 @@ _MAX_TERMS = 64
 _MAX_DESCRIPTION = 2000
 _MAX_PARAMETERS = 1000
 
-_TABLE = """CREATE VIRTUAL TABLE tools USING fts5(name, server, opening, description, parameters, content='',
-    tokenize="porter unicode61 categories 'L* N* M*'")"""
+_OPTIONS = """content='', tokenize="porter unicode61 categories 'L* N* M*'" """
 # A word says most about a tool in its name, then in its server's name or opening sentence, and least in a parameter.
-_RANKED = "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 4, 2, 2, 1, 0.5), rowid"
+_TOOL_SCORES = "SELECT rowid, bm25(tools, 4, 2, 2, 1, 0.5) FROM tools WHERE tools MATCH ?"
+# A terse tool is about what its server is about, so it gets a share of the server's score.
+_SERVER_SCORES = "SELECT rowid, bm25(servers) / 2 FROM servers WHERE servers MATCH ?"
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, in which spaces do not mark off words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
@@ -39,15 +41,25 @@ class Index:
         for row, tool in enumerate(self._documents):
             for name in {tool.name.casefold(), tool.bare_name.casefold()}:
                 self._named.setdefault(name, []).append(row)
+        rows = [_columns(tool) for tool in self._documents]
+        numbers: dict[str, int] = {}
+        self._server_of = [numbers.setdefault(tool.server, len(numbers)) for tool in self._documents]
+        topics: list[list[str]] = [[] for _ in numbers]
+        for server, columns in zip(self._server_of, rows, strict=True):
+            topics[server] += columns[:3]
+
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, self._database.close)
-        with self._database:
-            self._database.execute(_TABLE)
-            self._database.executemany(
-                "INSERT INTO tools(rowid, name, server, opening, description, parameters) VALUES (?, ?, ?, ?, ?, ?)",
-                ((row, *_columns(tool)) for row, tool in enumerate(self._documents)),
-            )
+        self._fill("tools", ("name", "server", "opening", "description", "parameters"), rows)
+        self._fill("servers", ("topic",), ([" ".join(topic)] for topic in topics))
+
+    def _fill(self, table: str, columns: tuple[str, ...], rows: Iterable[Sequence[str]]) -> None:
+        numbered = ((number, *row) for number, row in enumerate(rows))
+        names = ", ".join(columns)
+        with self._database as database:
+            database.execute(f"CREATE VIRTUAL TABLE {table} USING fts5({names}, {_OPTIONS})")
+            database.executemany(f"INSERT INTO {table}(rowid, {names}) VALUES (?{', ?' * len(columns)})", numbered)
 
     def search(self, query: str) -> list[Tool]:
         """All the tools that match, best first."""
@@ -58,17 +70,21 @@ class Index:
             key=lambda row: (tools[row].name != query, tools[row].bare_name != query),
         )
         terms = _terms(query)
-        # Whole words first; failing that, the query may be the start of a word, as "postgr" is.
-        ranked = self._match([f'"{term}"' for term in terms]) or self._match(
-            [f'"{term}"*' for term in terms if len(term) > 2]
-        )
+        joined = [first + second for first, second in pairwise(terms)]  # "web page" may be written "webpage".
+        ranked = self._match([f'"{term}"' for term in terms + joined])
+        # If no whole word is found, the query may hold the start of one, as "postgr" is.
+        ranked = ranked or self._match([f'"{term}"*' for term in terms if len(term) > 2])
         return [tools[row] for row in dict.fromkeys(named + ranked)]
 
     def _match(self, phrases: list[str]) -> list[int]:
         if not phrases:
             return []
+        expression = [" OR ".join(phrases)]
         with self._lock:
-            return [row for (row,) in self._database.execute(_RANKED, [" OR ".join(phrases)])]
+            tools = self._database.execute(_TOOL_SCORES, expression).fetchall()
+            servers = dict(self._database.execute(_SERVER_SCORES, expression))
+        scores = {row: score + servers.get(self._server_of[row], 0) for row, score in tools}
+        return sorted(scores, key=scores.__getitem__)  # FTS5 gives better matches lower scores.
 
 
 def _columns(tool: Tool) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from codexmcp.servers.tool import Tool
 
 MAX_FIELDS = 120
 
-# Words that field names are made of, in the singular. Those that are common as a person's name are left out.
+# Words that field names are made of, in the singular. A word that is more often somebody's name does not belong.
 _VOCABULARY = """
     abstract access account action active actor added address after age alias allowed alt altitude amount annotation
     answer api app archived area arg argument array article artist asset assignee at attachment attribute author
@@ -41,6 +41,10 @@ _VOCABULARY = """
     value version view visibility visible volume warning weather week weight width wind word x y year z zip zone
 """
 _COMMON_WORDS = frozenset(_VOCABULARY.split())
+# After one of these, a strange word is likely to be somebody's name, as in "user_alice".
+_OWNERS = ("user", "account", "customer", "client", "member", "team", "project", "host")
+# Letters and separators. Digits only as a period or a count ("volume_24h", "top_3_items") or in a well-known word.
+_NAME = r"[$@_]{0,2}[^\W\d_]++(?:[ _-]{1,2}[^\W\d_]++|_\d{1,3}(?:[hdwmy]|(?=_)))*(?:(?<=sha)\d+|(?<=md)5|(?<=base)64)?"
 
 
 def words_of(tool: Tool) -> frozenset[str]:
@@ -58,15 +62,18 @@ def field_names(value: dict[Any, Any], parent: str, tool_words: frozenset[str]) 
     names = [name for name in names if not _names_its_record(name, value[name])]
     familiar = [name for name in names if _is_familiar(name, tool_words)]
     members = [member for member in value.values() if member is not None]
-    kinds = {float if type(member) is int else type(member) for member in members}
-    if len(kinds) > 1:
-        # Mixed values make a record, unless it is a map with a total or the like beside its entries.
-        strange = [value[key] for key in value if key not in familiar]
-        is_map = len(names) < len(value) or _are_records_alike(strange) or len(familiar) * 2 <= len(value)
-        return names if not is_map or (len(kinds) > 2 and len({type(each) for each in strange}) > 2) else familiar
-    if len(familiar) * 2 < len(value) or (len(familiar) < len(value) and _are_records_alike(members)):
-        return []
-    return familiar
+    if len(_kinds(members)) < 2:  # Values of one kind are what a map has.
+        is_map = len(familiar) * 2 < len(value) or (len(familiar) < len(value) and _are_records_alike(members))
+        return [] if is_map else familiar
+    # Mixed values make a record, unless it is a map with a total or the like beside its entries.
+    strange = [member for key, member in value.items() if key not in familiar]
+    if _are_records_alike(strange) or len(names) * 4 < len(value) * 3:
+        return familiar
+    return names if len(familiar) * 2 > len(value) or len(_kinds(strange)) > (1 if familiar else 2) else familiar
+
+
+def _kinds(members: list[Any]) -> set[type]:
+    return {float if type(member) is int else type(member) for member in members if member is not None}
 
 
 @lru_cache(maxsize=4096)
@@ -77,7 +84,7 @@ def _words(name: str) -> tuple[str, ...]:
 @lru_cache(maxsize=4096)
 def _looks_like_name(key: str) -> bool:
     """False for ids, emails, dates, paths, file names, phrases and random strings."""
-    if not re.fullmatch(r"[$@_]{0,2}[^\W\d_]+(?:[ _-]{1,2}[^\W\d_]+)*(?:_\d{1,2}[a-z]|(?<=sha)\d+|(?<=md)5)?", key):
+    if not re.fullmatch(_NAME, key):
         return False
     words = _words(key)
     if " " in key:
@@ -87,9 +94,9 @@ def _looks_like_name(key: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _is_familiar(name: str, tool_words: frozenset[str]) -> bool:
-    known = [any(form in _COMMON_WORDS or form in tool_words for form in _singulars(word)) for word in _words(name)]
-    # In "wind_gust_speed" one strange word is a detail; in "user_alice" or "alice-test" it may be the data.
-    return all(known) or (sum(known) >= 2 and known.count(False) == 1 and "-" not in name)
+    words = _words(name)
+    known = [any(form in _COMMON_WORDS or form in tool_words for form in _singulars(word)) for word in words]
+    return all(known) or (any(known) and "-" not in name and not (words[0] in _OWNERS and not known[-1]))
 
 
 def _singulars(word: str) -> tuple[str, ...]:

@@ -218,7 +218,7 @@ class _Writer:
         if not keys:
             if others:
                 return self._wrapped("dict[str, ", others, "]", rank, above)
-            return ["{}" if schema.get("additionalProperties") is False else "dict"]
+            return ["{}" if self._for_input and schema.get("additionalProperties") is False else "dict"]
         if id(schema.get("properties")) in above:
             return ["{…}"]
         inside = (*above, id(properties))
