@@ -8,6 +8,7 @@ from threading import Event
 from typing import Any
 
 from codexmcp.disk import write_atomically
+from codexmcp.errors import ToolError
 from codexmcp.servers.files import content, globs
 from codexmcp.servers.files.content import RefusedError
 from codexmcp.servers.files.guard import Guard
@@ -61,9 +62,8 @@ class Folder:
         skipped: list[Result] = []
         matches: list[Result] = []
         size = 0
-        for index, (spelt, line, text) in enumerate(
-            self._matches(stop, self._find(stop, path, glob, skipped), find, skipped)
-        ):
+        files = self._find(stop, path, glob, skipped)
+        for index, (spelt, line, text) in enumerate(self._matches(stop, files, find, skipped)):
             if index < offset:
                 continue
             size += len(text)
@@ -103,15 +103,18 @@ class Folder:
                     for index, found in find(text.replace("\r\n", "\n") if "\r" in text else text):
                         yield spelt, line + index, found
                     previous = block
+            except (TimeoutError, MemoryError):
+                raise ToolError(
+                    f"The search takes too long in {self._shown(spelt)!r}. Simplify the pattern or narrow the glob."
+                ) from None
             except (OSError, RefusedError) as error:
                 skipped.append(self._skip(spelt, error))
 
     def _find(self, stop: Event, path: str, glob: str | None, skipped: list[Result]) -> list[tuple[str, str]]:
         """The files at or under the path, sorted, each with its real path."""
         spelt, start = self._guard.locate(path)
-        if self._guard.is_protected(start):
-            self._guard.check_read(start)
         if stat.S_ISDIR(os.lstat(start).st_mode):
+            self._guard.check_listing(start)
             found = self._walk(stop, start, skipped)
         else:
             self._guard.check_read(spelt, start)
@@ -137,16 +140,14 @@ class Folder:
             if entries.pop(".git", None) or ".gitignore" in entries:
                 rules = rules.within(folder)
             for name, entry in entries.items():
-                path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
-                if rules.ignores(path, name, is_folder=is_folder):
-                    continue
+                path = entry.path
                 try:
-                    if not is_folder:
-                        yield path, path if entry.is_file(follow_symlinks=False) else self._linked_file(path)
-                    elif self._guard.is_protected(path):
-                        self._guard.check_read(path)
-                    else:
-                        waiting.append((path, rules))
+                    if not entry.is_dir(follow_symlinks=False):
+                        if rules.keeps_file(path, name):
+                            yield path, path if entry.is_file(follow_symlinks=False) else self._linked_file(path)
+                    elif inherited := rules.for_folder(path, name):
+                        self._guard.check_listing(path)
+                        waiting.append((path, inherited))
                 except (OSError, RefusedError) as error:
                     skipped.append(self._skip(path, error))
 

@@ -7,7 +7,7 @@ from codexmcp.errors import ToolError
 
 _MAX_ALTERNATIVES = 256
 _NEVER = "(?!)"
-_TOKEN = r"(?s)\*+|\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|."
+_TOKEN = r"(?s)\*+|\\.|\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\]|(?P<unfinished>\[.*|\\)|."
 _CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -26,11 +26,18 @@ _CLASSES = {
 
 def translate(pattern: str) -> str:
     """A regular expression for the whole of a relative path. `*` stays within a folder and `**` crosses folders."""
+    segments: list[list[str]] = [[]]
+    for found in re.finditer(_TOKEN, pattern):
+        if found["unfinished"]:  # In git such a pattern matches nothing.
+            return _NEVER
+        if found[0] in ("/", "\\/"):
+            segments.append([])
+        else:
+            segments[-1].append(found[0])
     runs: list[list[str]] = [[]]
-    segments = pattern.split("/")
     for index, segment in enumerate(segments, 1):
         is_last = index == len(segments)
-        if len(segment) > 1 and not segment.strip("*"):
+        if len(segment) == 1 and segment[0].startswith("**"):
             runs.append(["[^/]+"] if is_last else [])
         else:
             runs[-1].append(_segment(segment) + ("" if is_last else "/"))
@@ -56,15 +63,13 @@ def _expand_braces(glob: str) -> list[str]:
     return done
 
 
-def _segment(segment: str) -> str:
+def _segment(tokens: list[str]) -> str:
     runs: list[list[str]] = [[]]
-    for token in re.findall(_TOKEN, segment):
+    for token in tokens:
         if token[0] == "*":
             runs.append([])
         elif token == "?":
             runs[-1].append("[^/]")
-        elif token in ("[", "\\"):  # Left unfinished. In git such a pattern matches nothing.
-            return _NEVER
         else:
             runs[-1].append(_bracket(token[1:-1]) if token[0] == "[" else re.escape(token[-1]))
     return _joined(runs, "[^/]*")

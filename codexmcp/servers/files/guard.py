@@ -5,7 +5,6 @@ import re
 import sysconfig
 import unicodedata
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from codexmcp.disk import BUNDLED
@@ -24,7 +23,7 @@ _CREDENTIALS = (
     # Environment files, other than templates.
     r"(?![^/]*[._-](example|sample|template|dist)\b)(\.env(rc)?([._-][^/]*)?|[^/]*\.env|\.dev\.vars)",
     # Keys.
-    r"id_(rsa|dsa|ecdsa|ed25519)(?![^/]*\.pub\Z)[^/]*|[^/]*\.(key|p12|pfx|p8|ppk|jks|keystore|kdbx)",
+    r"id_(rsa|dsa|ecdsa|ed25519)[^/.]*|[^/]*\.(key|p12|pfx|p8|ppk|jks|keystore|kdbx)",
     r"\.ssh/(?!.*\.pub\Z).*|\.gnupg/.*|\.password-store/.*",
     # Logins.
     r"[._]netrc|\.(npmrc|pypirc|pgpass|my\.cnf|htpasswd|git-credentials|vault-token|dockercfg|s3cfg|boto)",
@@ -77,6 +76,8 @@ class Guard:
         """The absolute path as it was spelt, and its real path, which is inside the root."""
         if "\0" in path:
             raise RefusedError("has a NUL character, which no path can")
+        if path.startswith("~/") and not os.path.lexists(self.prefix + "~"):
+            path = f"{Path.home()}{path[1:]}"
         spelt = path if path.startswith("/") else self.prefix + path
         if "\\x" in path and not os.path.lexists(spelt):  # How a listing shows bytes that are not UTF-8.
             spelt = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), spelt)
@@ -87,12 +88,16 @@ class Guard:
             raise RefusedError(f"is outside {self.root}; use a path inside that folder")
         return os.path.normpath(spelt), real
 
-    def is_protected(self, path: str) -> bool:
+    def _is_protected(self, path: str) -> bool:
         return f"{fold(path)}/".startswith(self._protected)
+
+    def check_listing(self, folder: str) -> None:
+        if self._is_protected(folder):
+            raise RefusedError("is private to codexmcp, so it is never listed; open it yourself")
 
     def check_read(self, *spellings: str) -> None:
         for path in set(spellings):
-            if self.is_protected(path) or self._is_credential(fold(path)):
+            if self._is_protected(path) or self._is_credential(fold(path)):
                 raise RefusedError("may hold credentials, so it is never read or written; open it yourself")
 
     def check_write(self, *spellings: str) -> None:
@@ -115,9 +120,8 @@ class Guard:
         links = [link for folder in folders for link in _links_in(folder)]
         for project in projects:
             for link in _links_in(project):
-                with suppress(OSError):
-                    name = fold(f"/{link.name}")
-                    if re.search(_OBEYED, name) or self._is_credential(name):
-                        links.append(link)
+                name = fold(f"/{link.name}")
+                if re.search(_OBEYED, name) or self._is_credential(name):
+                    links.append(link)
         installed = [Path(sysconfig.get_path(name)) for name in ("purelib", "scripts")]
         return [*folders, *links, *installed, Path(__file__).parents[2]]

@@ -2,12 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from codexmcp.errors import ToolError
 from codexmcp.servers.files.content import open_regular
 from codexmcp.servers.files.globs import translate
+from codexmcp.servers.files.tracked import tracked_paths
 
 _MAX_BYTES = 1_000_000
 
@@ -53,6 +54,10 @@ class Rules:
     """The ignore files in force in one folder, the one that takes precedence first."""
 
     files: tuple[_IgnoreFile, ...] = ()
+    tracked: frozenset[str] = frozenset()
+    """What the repository tracks, which no rule hides."""
+    only_tracked: bool = False
+    """The folder is ignored, and is entered only for the tracked files in it."""
 
     @classmethod
     def above(cls, folder: Path, root: Path) -> "Rules":
@@ -62,32 +67,44 @@ class Rules:
         rules = cls()
         for step in reversed(line[: line.index(top)]):
             rules = rules.within(str(step.parent))
-            if rules.ignores(str(step), step.name, is_folder=True):
-                rules = cls()
+            if rules._ignores(str(step), step.name, "d"):
+                rules = cls(tracked=rules.tracked)
         return rules
 
     def within(self, folder: str) -> "Rules":
         """These rules and the folder's own. A repository starts afresh."""
         here = Path(folder)
-        inherited, sources = self.files, [here / ".gitignore"]
+        rules, sources = self, [here / ".gitignore"]
         if os.path.lexists(here / ".git"):
-            inherited = ()
-            git_folder = _git_folder(here)
-            sources += [git_folder / "info/exclude", _personal_ignore_file(git_folder)]
-        return Rules((*(_IgnoreFile(folder, text) for text in map(_read, sources) if text), *inherited))
+            own, shared = _git_folders(here)
+            uses_sha256 = bool(re.search(r"(?i)objectformat\s*=\s*sha256", _read(shared / "config")))
+            rules = Rules(tracked=tracked_paths(here, own / "index", 32 if uses_sha256 else 20))
+            sources += [shared / "info/exclude", _personal_ignore_file(shared)]
+        files = (_IgnoreFile(folder, text) for text in map(_read, sources) if text)
+        return replace(rules, files=(*files, *rules.files))
 
-    def ignores(self, path: str, name: str, *, is_folder: bool) -> bool:
+    def keeps_file(self, path: str, name: str) -> bool:
+        return path in self.tracked or not self._ignores(path, name, "f")
+
+    def for_folder(self, path: str, name: str) -> "Rules | None":
+        """What a subfolder inherits, or None if all of it is ignored."""
+        if not self._ignores(path, name, "d"):
+            return self
+        return replace(self, only_tracked=True) if path in self.tracked else None
+
+    def _ignores(self, path: str, name: str, kind: str) -> bool:
+        if self.only_tracked:
+            return True
         for file in self.files:
-            if (verdict := file.verdict(path, name, "d" if is_folder else "f")) is not None:
+            if (verdict := file.verdict(path, name, kind)) is not None:
                 return verdict
         return False
 
 
-def _git_folder(top: Path) -> Path:
-    """In a linked work tree or a submodule, .git is a file that points to the real folder."""
-    pointer = _read(top / ".git").removeprefix("gitdir:").strip()
-    folder = top / (pointer or ".git")
-    return folder / _read(folder / "commondir").strip()
+def _git_folders(top: Path) -> tuple[Path, Path]:
+    """The work tree's own git folder and the one that it shares with others. .git may be a file that points there."""
+    own = top / (_read(top / ".git").removeprefix("gitdir:").strip() or ".git")
+    return own, own / _read(own / "commondir").strip()
 
 
 def _personal_ignore_file(git_folder: Path) -> Path:

@@ -3,15 +3,18 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from time import thread_time
 
 from codexmcp.errors import ToolError
 
 REGEX_SECONDS = 5.0
 """For one block of a file, which an ordinary expression gets through in milliseconds."""
+_GLANCE_SECONDS = 0.01
 _MAX_REPEATS = 100_000
 
 Finder = Callable[[str], Iterator[tuple[int, str]]]
-"""Gives each matching line of a text with its index. Lines end with a bare newline."""
+"""Gives each matching line of a text with its index. Lines end with a bare newline. May raise TimeoutError."""
 
 
 def finder(pattern: str, *, is_regex: bool, ignore_case: bool) -> Finder:
@@ -34,8 +37,6 @@ def finder(pattern: str, *, is_regex: bool, ignore_case: bool) -> Finder:
 
 
 def _regex_finder(pattern: str, ignore_case: bool) -> Finder:
-    from time import monotonic
-
     import regex
 
     _refuse_huge_repeats(pattern)
@@ -48,23 +49,23 @@ def _regex_finder(pattern: str, ignore_case: bool) -> Finder:
     can_skip = not re.search(r"\\[AZzGK]|\(\?[^:P]|\(\*|[*+?}]\+", pattern.removeprefix("(?i)"))
 
     def find(text: str) -> Iterator[tuple[int, str]]:
-        deadline = monotonic() + REGEX_SECONDS
+        deadline = thread_time() + REGEX_SECONDS
         first = 0
         if can_skip:
-            try:
-                if not (found := search(text, concurrent=True, timeout=REGEX_SECONDS / 100)):
+            with suppress(TimeoutError):  # Slow across lines, it may still be quick within each.
+                if not (found := search(text, concurrent=True, timeout=_GLANCE_SECONDS)):
                     return
                 first = text.count("\n", 0, found.start())
+        for index, line in enumerate(_lines(text)[first:], first):
+            # Winning the GIL back can take milliseconds, so it is given up only for a line that proves slow.
+            try:
+                found = search(line, concurrent=False, timeout=_GLANCE_SECONDS)
             except TimeoutError:
-                pass  # Slow across lines, it may still be quick within each.
-        try:
-            for index, line in enumerate(_lines(text)[first:], first):
-                if search(line, concurrent=True, timeout=max(deadline - monotonic(), 0.001)):
-                    yield index, line
-                if monotonic() > deadline:
-                    raise TimeoutError
-        except (TimeoutError, MemoryError):
-            raise ToolError("The regular expression takes too long. Simplify it: avoid nested repeats.") from None
+                found = search(line, concurrent=True, timeout=max(deadline - thread_time(), _GLANCE_SECONDS))
+            if found:
+                yield index, line
+            if index % 64 == 0 and thread_time() > deadline:
+                raise TimeoutError
 
     return find
 
