@@ -9,13 +9,14 @@ READ = "<read>"
 WRITABLE = "<writable>"
 OWNED = "<owned>"
 TYPE = "<type>"
-OWN_TYPES = "<own types>"
+PLAIN_TYPES = "<plain types>"
+IS_PLAIN = "<is plain>"
 MATCHABLE = "<matchable>"
 CHECK_LIMITS = "<check limits>"
 IMPORT_ALL = "<import all>"
 CALL_MAIN = "<call main>"
 BODY = "<module>"
-GUARDS = (READ, WRITABLE, OWNED, TYPE, OWN_TYPES, MATCHABLE, CHECK_LIMITS)
+GUARDS = (READ, WRITABLE, OWNED, MATCHABLE, CHECK_LIMITS)
 
 AWAITED_CALLS = {
     "call_mcp_tool": ("name", "arguments", "raw"),
@@ -40,13 +41,13 @@ def _dunders(text: str) -> frozenset[str]:
 
 
 PLAIN_BUILTINS = words(
-    """abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex dict dir divmod Ellipsis
+    """abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex dict divmod Ellipsis
     enumerate filter float format frozenset hasattr hash hex id int isinstance issubclass iter len list map max
     memoryview min next NotImplemented object oct ord pow property range repr reversed round set slice sorted
     staticmethod str sum super tuple type zip"""
 ) | {name for name, value in vars(builtins).items() if isinstance(value, type) and issubclass(value, BaseException)}
 PROVIDED = PLAIN_BUILTINS.union(
-    CALLS, words("ToolError delattr exit getattr locals print quit setattr vars __name__ __doc__ __annotations__")
+    CALLS, words("ToolError delattr dir exit getattr locals print quit setattr vars __name__ __doc__")
 )
 
 USE_A_TOOL = "A snippet reaches files, the network and programs only through tools: find one with list_mcp_tools."

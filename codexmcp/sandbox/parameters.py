@@ -100,7 +100,7 @@ def _union(choices: list[Schema]) -> Schema:
     """A list of types where that says it all, and anyOf otherwise."""
     if not all(choices):
         return {}
-    flat = [inner for choice in choices for inner in choice.get("anyOf", [choice])]
+    flat: list[Schema] = [inner for choice in choices for inner in choice.get("anyOf", [choice])]
     distinct = [choice for index, choice in enumerate(flat) if choice not in flat[:index]]
     if len(distinct) == 1:
         return distinct[0]

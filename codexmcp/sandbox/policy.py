@@ -6,9 +6,9 @@ no visitor here or in RestrictedPython is refused.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from RestrictedPython.transformer import RestrictingNodeTransformer
@@ -35,23 +35,34 @@ def _limit_check(*, recursion: bool = True) -> ast.ExceptHandler:
     return ast.ExceptHandler(call(names.CHECK_LIMITS, recursion), None, [ast.Pass()])
 
 
-def _checked(body: list[ast.stmt]) -> list[ast.stmt]:
-    return [ast.copy_location(ast.Try(body, [_limit_check()], [], []), body[0])]
+def _prepend(definition: Any, statement: ast.stmt) -> None:
+    definition.body.insert(ast.get_docstring(definition, clean=False) is not None, statement)
+
+
+def _entry_check(parameter: str) -> ast.stmt:
+    """Sets a hidden variable to whether every private name on the parameter is the snippet's, mostly without a call."""
+    cls = call(names.TYPE, load(parameter))
+    has_no_metaclass = ast.Compare(call(names.TYPE, cls), [ast.Is()], [load(names.TYPE)])
+    is_known = ast.BoolOp(ast.And(), [has_no_metaclass, ast.Compare(cls, [ast.In()], [load(names.PLAIN_TYPES)])])
+    is_plain = ast.BoolOp(ast.Or(), [is_known, call(names.IS_PLAIN, load(parameter))])
+    return ast.Assign([ast.Name(f"<{parameter} is plain>", ast.Store())], is_plain)
 
 
 @dataclass
 class _Scope:
     node: ast.AST | None = None
     class_name: str = ""
-    first_parameter: str | None = None
+    parameters: frozenset[str] = frozenset()
+    """Those that nothing rebinds, so that what is true of one on entry stays true."""
+    checked_on_entry: set[str] = field(default_factory=set)
 
 
 class Policy(RestrictingNodeTransformer):
-    def __init__(self, nonlocals: set[str] | None = None) -> None:
-        """`nonlocals` are the names that any nonlocal statement declares; None if that is not known."""
+    def __init__(self, stable: Container[str] = ()) -> None:
+        """`stable` are the names that are bound nowhere but as parameters."""
         super().__init__()
         self.problems: list[tuple[int, str]] = []
-        self._nonlocals = nonlocals
+        self._stable = stable
         self._scope = _Scope()
         self._pattern_classes: list[ast.stmt] = []
 
@@ -101,9 +112,12 @@ class Policy(RestrictingNodeTransformer):
     def _visit_function(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Any:
         self.check_name(node, getattr(node, "name", None))
         self.check_function_argument_names(node)
-        first = next((parameter.arg for parameter in node.args.posonlyargs + node.args.args), None)
-        is_stable = self._nonlocals is not None and first not in self._nonlocals
-        return self._visit_definition(node, _Scope(node, self._scope.class_name, first if is_stable else None))
+        positional = [] if isinstance(node, ast.Lambda) else node.args.posonlyargs + node.args.args
+        scope = _Scope(node, self._scope.class_name, frozenset(p.arg for p in positional if p.arg in self._stable))
+        self._visit_definition(node, scope)
+        for parameter in sorted(scope.checked_on_entry):
+            _prepend(node, _entry_check(parameter))
+        return node
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = _visit_function
 
@@ -111,7 +125,7 @@ class Policy(RestrictingNodeTransformer):
         self.check_name(node, node.name)
         self._visit_definition(node, _Scope(node, node.name))
         # Otherwise a metaclass could answer for the guards from the namespace that it prepares.
-        node.body.insert(ast.get_docstring(node, clean=False) is not None, ast.Global(list(names.GUARDS)))
+        _prepend(node, ast.Global(list(names.GUARDS)))
         return node
 
     def visit_Global(self, node: ast.Global) -> ast.AST:
@@ -133,7 +147,7 @@ class Policy(RestrictingNodeTransformer):
 
     # Nothing that can swallow an exception may swallow a limit.
 
-    def _visit_try(self, node: ast.Try | ast.TryStar) -> Any:
+    def _visit_try(self, node: Any) -> Any:
         expects_recursion = catches(node, "RecursionError")
         self._allow(node)
         if node.handlers:
@@ -145,8 +159,11 @@ class Policy(RestrictingNodeTransformer):
 
     def _visit_with(self, node: ast.With | ast.AsyncWith) -> Any:
         self._allow(node)
-        node.body = _checked(node.body)
-        return node
+        body = node.body
+        for item in reversed(node.items):  # One statement each, since a manager also sees the errors of later ones.
+            checked = ast.copy_location(ast.Try(body, [_limit_check()], [], []), node)
+            body = [ast.copy_location(type(node)([item], [checked]), node)]
+        return body
 
     visit_Try = visit_TryStar = _visit_try
     visit_With = visit_AsyncWith = _visit_with
@@ -160,15 +177,16 @@ class Policy(RestrictingNodeTransformer):
         owner = self._scope.class_name.lstrip("_")
         return f"_{owner}{name}" if owner and name.startswith("__") and not name.endswith("__") else name
 
-    def _is_self(self, node: ast.expr, name: str) -> bool:
-        return isinstance(node, ast.Name) and node.id == self._scope.first_parameter and not names.is_dunder(name)
+    def _has_shortcut(self, node: ast.expr, name: str) -> bool:
+        return isinstance(node, ast.Name) and node.id in self._scope.parameters and not names.is_dunder(name)
 
     def _guard_owner(self, node: ast.Attribute, guard: str, name: str) -> ast.Attribute:
         guarded: ast.expr = call(guard, node.value, name)
-        if self._is_self(node.value, name):
-            # self._x is common in hot code, so the usual answer is found without a call.
-            is_own = ast.Compare(call(names.TYPE, node.value), [ast.In()], [load(names.OWN_TYPES)])
-            guarded = ast.IfExp(is_own, node.value, guarded)
+        if self._has_shortcut(node.value, name):
+            # self._x is common in hot code, so the object is checked once, when the function starts.
+            parameter = ast.unparse(node.value)
+            self._scope.checked_on_entry.add(parameter)
+            guarded = ast.IfExp(load(f"<{parameter} is plain>"), node.value, guarded)
         node.value = ast.copy_location(guarded, node.value)
         return node
 
@@ -183,7 +201,7 @@ class Policy(RestrictingNodeTransformer):
             template = node.value.value if isinstance(node.value, ast.Constant) else None
             if isinstance(template, str) and names.is_plain_template(template):
                 return node
-        elif self._is_self(node.value, name):
+        elif self._has_shortcut(node.value, name):
             return self._guard_owner(node, names.OWNED, name)
         return ast.copy_location(call(names.READ, node.value, name), node)
 

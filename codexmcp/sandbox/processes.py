@@ -85,8 +85,11 @@ class Parent:
     def fork(self, modules: Collection[str] = ()) -> Worker:
         """Orders a worker with these modules loaded, and all that earlier ones had. It can be written to at once."""
         self._modules = self._modules.union(modules)
-        channel, their_channel = socket.socketpair()
-        lifeline, their_lifeline = socket.socketpair()
+        try:
+            channel, their_channel = socket.socketpair()
+            lifeline, their_lifeline = socket.socketpair()
+        except OSError as error:
+            raise CodexError(f"Cannot start a worker: {error.strerror}. Run fewer snippets at once.") from None
         # If the parent has died, both sockets report their end, and the run says so.
         with their_channel, their_lifeline, suppress(ConnectionError):
             descriptors = [their_channel.fileno(), their_lifeline.fileno()]

@@ -103,7 +103,7 @@ class _SnippetPolicy(Policy):
     """The policy, and what it takes to run a module's statements as a function's."""
 
     def __init__(self, survey: Survey) -> None:
-        super().__init__(survey.nonlocals)
+        super().__init__({name for name, times in survey.parameters.items() if times == survey.bindings[name]})
         self._survey = survey
 
     def visit_Await(self, node: ast.Await) -> Any:
@@ -114,7 +114,7 @@ class _SnippetPolicy(Policy):
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
         return ast.copy_location(ast.Pass(), node) if node.module == "__future__" else super().visit_ImportFrom(node)
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+    def visit_AnnAssign(self, node: Any) -> Any:
         if self._scope.node is None:
             node.simple = 0  # A name that is declared global may carry only this kind of annotation.
         return self.node_contents_visit(node)

@@ -11,6 +11,7 @@ _MAX_WORK = 500_000
 _FOLDING_WORK = 250  # The compiler may expand a product of constants to some kilobytes.
 _FOLDABLE = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple)
 _ASYNC = (ast.Await, ast.AsyncFunctionDef, ast.AsyncFor, ast.AsyncWith)
+_COROUTINE_METHODS = names.words("send throw close __await__ asend athrow aclose __anext__ __aiter__")
 _EXITS = (ast.Return, ast.Break, ast.Continue)
 
 
@@ -23,7 +24,7 @@ class Survey:
         self.problems: list[tuple[int, str]] = []
         self.bindings: Counter[str] = Counter()
         """How often each name is bound, in any scope."""
-        self.nonlocals: set[str] = set()
+        self.parameters: Counter[str] = Counter()
         self.reads: list[ast.Name] = []
         self.modules: set[str] = set()
         self.starred: set[str] = set()
@@ -36,6 +37,7 @@ class Survey:
         self._imports: list[ast.Import | ast.ImportFrom] = []
         self._attributes: list[ast.Attribute] = []
         self._used_at_once: list[ast.expr] = []
+        self._coroutines = {n.name for n in tree.body if isinstance(n, ast.AsyncFunctionDef) and not n.decorator_list}
         self._walk(tree)
         for statement in self._imports:
             self._check_import(statement)
@@ -71,19 +73,21 @@ class Survey:
             case ast.Name(id=name, ctx=ast.Load()):
                 self.reads.append(node)
                 self.awaited |= name == "asyncio"
-            case ast.Name(id=name) | ast.arg(arg=name) | ast.MatchMapping(rest=str(name)):
+            case ast.Name(id=name) | ast.MatchMapping(rest=str(name)):
                 self.bindings[name] += 1
             case ast.Attribute(ctx=ast.Load()):
                 self._attributes.append(node)
-                self._used_at_once.append(node.value)
+                if node.attr not in _COROUTINE_METHODS:
+                    self._used_at_once.append(node.value)
             case ast.Expr(value=value) | ast.Subscript(value=value) | ast.For(iter=value) | ast.If(test=value):
                 self._used_at_once.append(value)
             case ast.Import() | ast.ImportFrom():
                 self._imports.append(node)
             case ast.alias():
                 self.bindings[node.asname or node.name.partition(".")[0]] += 1
-            case ast.Nonlocal():
-                self.nonlocals.update(node.names)
+            case ast.arg():
+                self.bindings[node.arg] += 1
+                self.parameters[node.arg] += 1
             case ast.comprehension():
                 self.awaited |= bool(node.is_async)
             case ast.Try() if catches(node, "ImportError", "ModuleNotFoundError", "NameError", "AttributeError"):
@@ -138,10 +142,14 @@ class Survey:
             elif inner := self._module_of(node):
                 self.modules.add(inner)
 
+    def _is_coroutine(self, node: ast.Call) -> bool:
+        called = node.func
+        return isinstance(called, ast.Name) and called.id in self._coroutines and self.bindings[called.id] == 1
+
     def _check_awaits(self) -> None:
         if not self.awaited:
             return
         self.modules.add("asyncio")
         for node in self._used_at_once:
-            if isinstance(node, ast.Call) and self.is_injected(node, names.AWAITED_CALLS):
+            if isinstance(node, ast.Call) and (self.is_injected(node, names.AWAITED_CALLS) or self._is_coroutine(node)):
                 self.problems.append((node.lineno, names.never_awaited(ast.unparse(node.func))))

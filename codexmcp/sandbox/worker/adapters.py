@@ -4,7 +4,11 @@ An adapter gets the real module and returns replacements for its facade. Some al
 shadows a builtin, which holds the library's own code to the snippet's rules. Only workers ever use these modules.
 """
 
+import collections
+import copy
+import functools
 import sys
+import typing
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
@@ -17,6 +21,8 @@ Members = dict[str, Any]
 ADAPTERS: dict[str, Callable[[Any], Members]] = {}
 ZONE_FOLDERS: list[str] = []
 """Time zone data beyond the system's."""
+_ASSIGNED = functools.WRAPPER_ASSIGNMENTS
+_CachedFunction = functools._lru_cache_wrapper
 
 
 def _adapts(module: str) -> Callable[[Callable[[Any], Members]], Callable[[Any], Members]]:
@@ -27,32 +33,90 @@ def _no_files(*arguments: Any, **keywords: Any) -> NoReturn:
     raise PermissionError(names.USE_A_TOOL)
 
 
+def adapt_shared_libraries() -> None:
+    """These are reached through other libraries too, so they are adapted whether or not a snippet imports them."""
+    vars(typing)["compile"] = _keep_as_text
+    vars(functools)["update_wrapper"] = _update_wrapper
+    vars(copy)["_reconstruct"] = _reconstruct
+    for method in names.FORMATTERS:
+        setattr(collections.UserString, method, _user_string_formatter(method))
+
+
+def _keep_as_text(source: str, *rest: Any) -> str:
+    """typing would keep a code object made from any string."""
+    compile(source, "<annotation>", "eval")
+    return str.__str__(source)
+
+
+def _user_string_formatter(method: str) -> Callable[..., Any]:
+    return lambda self, /, *arguments, **keywords: guards.read(self.data, method)(*arguments, **keywords)
+
+
+_real_update_wrapper = functools.update_wrapper
+
+
+def _update_wrapper(wrapper: Any, wrapped: Any, assigned: Any = _ASSIGNED, updated: Any = ("__dict__",)) -> Any:
+    """Copies only the usual attributes, and no __dict__ that the snippet could not read for itself."""
+    assigned, updated = tuple(assigned), tuple(updated)
+    if not all(type(name) is str and name in (*_ASSIGNED, "__dict__") for name in assigned + updated):
+        raise PermissionError("update_wrapper() copies only the standard attributes. Use setattr() for others.")
+    is_readable = type(wrapped) is FunctionType or guards.has_own_variables(wrapped)
+    return _real_update_wrapper(wrapper, wrapped, [n for n in assigned if n != "__dict__"], updated * is_readable)
+
+
+_real_reconstruct = vars(copy)["_reconstruct"]
+
+
+def _reconstruct(original: Any, memo: Any, build: Any, arguments: Any, state: Any = None, *rest: Any) -> Any:
+    """A class's __reduce__ and __slots__ could have copy read or write any attribute of any object."""
+    if state is None or not guards.is_own(original):
+        return _real_reconstruct(original, memo, build, arguments, state, *rest)
+    if isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict):
+        for name in state[1]:
+            if isinstance(name, str) and not names.is_open(name) and hasattr(original, name):
+                guards.owned(original, name)
+
+    def build_own(*given: Any) -> Any:
+        made = build(*given)
+        if not guards.has_own_variables(made) or issubclass(type(made), type | FunctionType):
+            raise PermissionError("__reduce__ may give state only to instances of the snippet's own classes.")
+        return made
+
+    return _real_reconstruct(original, memo, build_own, arguments, state, *rest)
+
+
+@functools.cache
 def _restricted_compiler() -> Callable[[str, str], CodeType]:
     import ast
 
     from codexmcp.sandbox.policy import Policy
 
+    # A snippet that imports ast can set attributes on these classes, and so could blind the policy.
+    classes = [value for value in vars(ast).values() if isinstance(value, type)]
+
+    def members() -> list[object]:
+        return [member for cls in classes for name, member in vars(cls).items() if not names.is_dunder(name)]
+
+    original = members()
+
     def compile_restricted(source: str, mode: str) -> CodeType:
-        policy = Policy(None if "nonlocal" in source else set())
+        if list(map(id, members())) != list(map(id, original)):
+            raise PermissionError("The snippet changed the classes of the ast module. Subclass them instead.")
+        policy = Policy()
         tree = policy.visit(ast.parse(source, mode=mode))
         if policy.problems:
             raise PermissionError(policy.problems[0][1])
-        return compile(ast.fix_missing_locations(tree), "<generated>", mode, dont_inherit=True)  # type: ignore[no-any-return]
+        code: CodeType = compile(ast.fix_missing_locations(tree), "<generated>", mode, dont_inherit=True)
+        return code
 
     return compile_restricted
 
 
 @_adapts("typing")
-def _typing(typing: Any) -> Members:
+def _typing(_: Any) -> Members:
     """String annotations are evaluated as snippet code, in the snippet's globals."""
     restricted = _restricted_compiler()
-
-    def keep_as_text(source: str, *rest: Any) -> str:
-        compile(source, "<annotation>", "eval")
-        return str.__str__(source)
-
-    typing.compile = keep_as_text
-    typing.eval = lambda source, *scopes: eval(restricted(source, "eval"), NAMESPACE, {})
+    vars(typing)["eval"] = lambda source, *scopes: eval(restricted(source, "eval"), NAMESPACE, {})
     return {}
 
 
@@ -85,40 +149,18 @@ def _dataclasses(dataclasses: Any) -> Members:
 
 
 @_adapts("functools")
-def _functools(functools: Any) -> Members:
-    import typing
-
+def _functools(_: Any) -> Members:
     _typing(typing)  # singledispatch evaluates annotations.
 
-    def update_wrapper(
-        wrapper: Any, wrapped: Any, assigned: Any = functools.WRAPPER_ASSIGNMENTS, updated: Any = ("__dict__",)
-    ) -> Any:
-        if not guards.is_own(wrapper) and type(wrapper) is not functools.partial:
+    def update_wrapper(wrapper: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not guards.has_own_variables(wrapper) and type(wrapper) not in (functools.partial, _CachedFunction):
             raise PermissionError("Only the snippet's own functions and objects can be made into wrappers.")
-        for name in assigned:
-            if hasattr(wrapped, name):
-                value = safe_getattr(wrapped, name)
-                (guards.safe_setattr if guards.is_own(wrapper) else _set_standard)(wrapper, name, value)
-        for name in updated:
-            if guards.is_own(wrapped):
-                vars(wrapper).update(safe_getattr(wrapped, name, {}))
-            else:
-                vars(wrapper).update({key: safe_getattr(wrapped, key) for key in _public_variables(wrapped)})
-        wrapper.__wrapped__ = wrapped
-        return wrapper
-
-    def _set_standard(wrapper: Any, name: str, value: Any) -> None:
-        if type(name) is str and name in functools.WRAPPER_ASSIGNMENTS:
-            setattr(wrapper, name, value)
+        return _update_wrapper(wrapper, *arguments, **keywords)
 
     def wraps(wrapped: Any, *arguments: Any, **keywords: Any) -> Any:
         return lambda wrapper: update_wrapper(wrapper, wrapped, *arguments, **keywords)
 
     return {"update_wrapper": update_wrapper, "wraps": wraps, "cached_property": cached_property}
-
-
-def _public_variables(value: Any) -> list[str]:
-    return [name for name in getattr(value, "__dict__", ()) if not name.startswith("_")]
 
 
 class cached_property:
@@ -160,38 +202,6 @@ def _operator(operator: Any) -> Members:
         return lambda value: safe_getattr(value, name)(*arguments, **keywords)
 
     return {"attrgetter": attrgetter, "methodcaller": methodcaller}
-
-
-@_adapts("collections")
-def _collections(collections: Any) -> Members:
-    collections.UserString.format = lambda self, /, *a, **k: guards.read(self.data, "format")(*a, **k)
-    collections.UserString.format_map = lambda self, mapping: guards.read(self.data, "format_map")(mapping)
-    return {}
-
-
-@_adapts("copy")
-def _copy(copy: Any) -> Members:
-    """A class's __reduce__ and __slots__ could have copy read or write any attribute of any object."""
-    reconstruct = copy._reconstruct
-
-    def checked(original: Any, memo: Any, build: Any, arguments: Any, state: Any = None, *rest: Any) -> Any:
-        if state is None or not guards.is_own(original):
-            return reconstruct(original, memo, build, arguments, state, *rest)
-        if isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict):
-            for name in state[1]:
-                if isinstance(name, str) and not names.is_open(name) and hasattr(original, name):
-                    guards.owned(original, name)
-
-        def build_own(*given: Any) -> Any:
-            made = build(*given)
-            if not guards.is_own(made) or isinstance(made, type | FunctionType):
-                raise PermissionError("__reduce__ may give state only to instances of the snippet's own classes.")
-            return made
-
-        return reconstruct(original, memo, build_own, arguments, state, *rest)
-
-    copy._reconstruct = checked
-    return {}
 
 
 @_adapts("ast")

@@ -76,7 +76,7 @@ class UnawaitedCall(Coroutine[Any, Any, Any]):
     def send(self, value: Any) -> Any:
         return self._started().send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._started().throw(*error)
 
     def close(self) -> None:

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from codexmcp.sandbox.wire import MEGABYTE
+from codexmcp.sandbox.worker import channel
 
 _ZONE_DATA = ("/etc/localtime", "/usr/share/zoneinfo", "/usr/lib/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo")
 _IS_LINUX, _IS_MACOS = sys.platform == "linux", sys.platform == "darwin"
@@ -29,7 +30,8 @@ class Confinement:
         self._steps: dict[str, Callable[[], object]] = {"rlimits": self._apply_rlimits}
         self.footprint: Callable[[int], int] | None = None
         """Set where the parent has to watch its workers' memory."""
-        self.ruleset: int | None = None
+        self._ruleset = -1
+        self._applied: list[str] = []
         self.reads_nothing = False
         """Whether a worker can open no file at all, so that whatever it may need must be loaded first."""
         library = os.path.dirname(os.__file__)
@@ -49,11 +51,11 @@ class Confinement:
         self._steps["parent-death"] = linux.die_with_parent
         if "landlock" in wanted:
             with suppress(OSError):
-                ruleset = self.ruleset = linux.landlock_ruleset(readable)
-                self._steps["landlock"] = lambda: linux.apply_landlock(ruleset)
-        self._filters = {may_read: linux.seccomp_filter(may_read=may_read) for may_read in (False, True)}
-        self._steps["seccomp"] = lambda: linux.apply_seccomp(self._filters["landlock" in self._applied])
-        self.reads_nothing = "seccomp" in wanted and self.ruleset is None
+                self._ruleset = linux.landlock_ruleset(readable)
+                self._steps["landlock"] = lambda: linux.apply_landlock(self._ruleset)
+        filters = {may_read: linux.seccomp_filter(may_read=may_read) for may_read in (False, True)}
+        self._steps["seccomp"] = lambda: linux.apply_seccomp(filters["landlock" in self._applied])
+        self.reads_nothing = "seccomp" in wanted and "landlock" not in self._steps
 
     def _prepare_macos(self, readable: list[str], wanted: Any) -> None:
         from codexmcp.sandbox.worker.macos import System
@@ -81,15 +83,21 @@ class Confinement:
             value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
             resource.setrlimit(kind, (value, value))
 
-    def apply(self) -> list[str]:
-        """Confines this process, and names the layers that could not be applied."""
-        self._applied: list[str] = []
+    def apply(self, keep: int, highest: int) -> list[str]:
+        """Confines this process, and names the layers that could not be applied.
+
+        Of the descriptors up to `highest`, only `keep` stays open, as the channel.
+        """
+        if "landlock" in self._steps:
+            self._ruleset = os.dup2(self._ruleset, 0)
+        os.dup2(keep, channel.DESCRIPTOR)
+        os.closerange(1, channel.DESCRIPTOR)
+        os.closerange(channel.DESCRIPTOR + 1, highest + 1)
         for layer in _LAYERS:
             with suppress(KeyError, OSError, ValueError, OverflowError):
                 self._steps[layer]()
                 self._applied.append(layer)
-        if self.ruleset is not None:
-            os.close(self.ruleset)
+        os.close(0)
         return [layer for layer in _LAYERS if layer not in self._applied]
 
     def probe(self) -> dict[str, bool]:

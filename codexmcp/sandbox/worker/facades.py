@@ -27,6 +27,16 @@ class Facade:
         raise AttributeError(_absence(self._module, name))
 
 
+def _stream(name: str) -> property:
+    return property(lambda _: getattr(sys, name), lambda _, stream: setattr(sys, name, stream))
+
+
+class _SysFacade(Facade):
+    """Its streams are the ones that print() uses, however they are redirected."""
+
+    stdout, stderr = _stream("stdout"), _stream("stderr")
+
+
 def _absence(module: str, name: str) -> str:
     if name in modules.MODULES[module]:
         return f"{module}.{name} needs a newer Python than {sys.version_info.major}.{sys.version_info.minor}."
@@ -49,7 +59,7 @@ def load(module: str) -> Facade:
             real = import_module(module)
             members = {name: getattr(real, name) for name in modules.MODULES[module] if hasattr(real, name)}
             members |= ADAPTERS[module](real) if module in ADAPTERS else {}
-        facade = _loaded[module] = Facade(module)
+        facade = _loaded[module] = (_SysFacade if module == "sys" else Facade)(module)
         vars(facade).update(members)
         if holder:
             setattr(holder, inner, facade)

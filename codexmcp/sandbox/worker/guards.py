@@ -5,7 +5,6 @@ functions, unless a library class among their bases has one of that name.
 """
 
 import string
-from abc import ABCMeta
 from collections.abc import Callable
 from functools import lru_cache
 from types import BuiltinMethodType, FunctionType, GenericAlias, MethodType, ModuleType, SimpleNamespace
@@ -16,8 +15,8 @@ from codexmcp.sandbox import names
 MAIN = ModuleType("__main__")
 NAMESPACE = vars(MAIN)
 """The snippet's globals."""
-OWN_TYPES: set[type] = set()
-"""Snippet classes whose bases have nothing private, so that any private name on an instance is the snippet's."""
+PLAIN_TYPES: set[type] = set()
+"""Classes for which is_plain() holds. Ask it only about a class whose metaclass is type: another can fake equality."""
 
 # A metaclass can lie about these, so they are read through type's own descriptors.
 _mro_of = vars(type)["__mro__"].__get__
@@ -27,9 +26,10 @@ _IMMUTABLE_TYPE = 1 << 8
 _MATCHES_ITSELF = 1 << 22
 
 _HOOKS = ("__getattribute__", "__setattr__", "__delattr__")
+_OWN_SPECIALS = ("__dict__", "__subclasses__", "__defaults__", "__kwdefaults__")
 _FORWARDERS = (GenericAlias, MethodType, ModuleType, super)
 _PLAIN_GETATTR = ("enum", "codexmcp.sandbox.worker.facades")
-_PLAIN_BASES = (None, "abc", "collections.abc", "builtins")
+_BOOKKEEPING = ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
 _NOTHING: Any = object()
 
 
@@ -60,20 +60,48 @@ def _forwards(cls: type) -> bool:
     return has_hook or any(cls is forwarder for forwarder in _FORWARDERS)
 
 
+def has_own_variables(value: object) -> bool:
+    return is_own(value) and not any(map(_forwards, _library_classes(value)))
+
+
+_verdicts: dict[tuple[int, bool, str], type] = {}
+"""Names found to be the snippet's, by class. The class is held so that its id stays its own."""
+
+
 def _is_snippets(value: Any, name: str) -> bool:
-    if type(value) is super or type(value) is MethodType:
-        behind = value.__self__ if type(value) is super else value.__func__  # type: ignore[attr-defined]
-        return not hasattr(type(value), name) and _is_snippets(behind, name)
+    kind = type(value)
+    if kind is super or kind is MethodType:
+        return not hasattr(kind, name) and _is_snippets(value.__self__ if kind is super else value.__func__, name)
+    is_class = issubclass(kind, type)
+    cls = value if is_class else kind
+    if (id(cls), is_class, name) in _verdicts:
+        return True
     libraries = _library_classes(value)
-    if any(name in _vars_of(cls) or _forwards(cls) for cls in libraries):
+    if any(name in _vars_of(library) or _forwards(library) for library in libraries):
         return False
     if not is_own(value):
-        return not name.startswith("_")
-    is_plain = type(value) is not FunctionType and not _is_class(value) and not isinstance(value, AttributeError)
-    is_plain = is_plain and all(_module_of(cls) in _PLAIN_BASES or cls.__name__ == "Generic" for cls in libraries)
-    if is_plain and any(type(type(value)) is metaclass for metaclass in (type, ABCMeta)):
-        OWN_TYPES.add(type(value))
+        return not name.startswith("_") and name not in names.FRAME_ATTRIBUTES
+    if kind is not FunctionType:
+        _verdicts[id(cls), is_class, name] = cls
     return True
+
+
+_plainness: dict[int, tuple[type, bool]] = {}
+
+
+def is_plain(value: object) -> bool:
+    """Whether all its private names are the snippet's: it is of a snippet's class whose library bases have none."""
+    cls = type(value)
+    if id(cls) not in _plainness:
+        plain = cls is not FunctionType and not _is_class(value) and has_own_variables(value)
+        _plainness[id(cls)] = cls, plain and all(map(_has_nothing_private, _library_classes(value)))
+        if _plainness[id(cls)][1] and type(cls) is type:
+            PLAIN_TYPES.add(cls)
+    return _plainness[id(cls)][1]
+
+
+def _has_nothing_private(cls: type) -> bool:
+    return all(names.is_open(name) or names.is_dunder(name) or name in _BOOKKEEPING for name in _vars_of(cls))
 
 
 def _refusal(value: object, name: str) -> PermissionError:
@@ -93,12 +121,12 @@ def owned(value: Any, name: str) -> Any:
 
 def writable(value: Any, name: str) -> Any:
     """The value, if the snippet may set or delete this attribute on it."""
-    if not name.startswith("_") or (type(value) in OWN_TYPES and not names.is_dunder(name)):
+    if name[:1] != "_" or (name[:2] != "__" and is_plain(value)):
         return value
     if name in ("__cause__", "__context__", "__suppress_context__", "__traceback__", "__notes__"):
         allowed = issubclass(type(value), BaseException)
     elif names.is_open(name) or name in (*_HOOKS, "__dict__"):
-        allowed = is_own(value) and name not in ("__class__", "__bases__")
+        allowed = has_own_variables(value) and name not in ("__class__", "__bases__")
     else:
         allowed = _is_snippets(value, name)
     if not allowed:
@@ -108,14 +136,14 @@ def writable(value: Any, name: str) -> Any:
 
 def read(value: Any, name: str, fetch: Callable[[Any, str], Any] = getattr) -> Any:
     if name in names.FORMATTERS:
+        if type(value) is str and "." not in value:
+            return fetch(value, name)
         return _safe_formatter(fetch(value, name))
-    if names.is_open(name) or (type(value) in OWN_TYPES and not names.is_dunder(name)):
+    if names.is_open(name) or (name[:2] != "__" and is_plain(value)):
         return fetch(value, name)
     if name in _HOOKS:
         return _safe_hook(value, name)
-    if name in ("__dict__", "__subclasses__", "__defaults__") and is_own(value):
-        if any(map(_forwards, _library_classes(value))) or (name == "__subclasses__" and _is_metaclass(value)):
-            raise _refusal(value, name)
+    if name in _OWN_SPECIALS and has_own_variables(value) and not (name == "__subclasses__" and _is_metaclass(value)):
         return fetch(value, name)
     return fetch(owned(value, name), name)
 
@@ -129,7 +157,7 @@ def _exact(name: object) -> str:
     """A subclass of str could pass the checks as one name and be looked up as another."""
     if not issubclass(type(name), str):
         raise TypeError(f"attribute name must be string, not '{type(name).__name__}'")
-    return str.__str__(name)  # type: ignore[arg-type]
+    return str.__str__(name)
 
 
 def safe_getattr(value: Any, name: str, default: Any = _NOTHING, /) -> Any:
@@ -188,7 +216,7 @@ def safe_format_map(template: str, mapping: Any, /) -> str:
 def _safe_formatter(method: Any) -> Any:
     """Judged by what was found and not by where, so that super(), subclasses and aliases are all covered."""
     if type(method) is BuiltinMethodType and issubclass(type(method.__self__), str):
-        if _is_plain_template(str.__str__(method.__self__)):  # type: ignore[arg-type]
+        if _is_plain_template(str.__str__(method.__self__)):
             return method
         return MethodType(safe_format if method.__name__ == "format" else safe_format_map, method.__self__)
     return safe_format if method is str.format else safe_format_map if method is str.format_map else method

@@ -4,6 +4,8 @@ import builtins
 import marshal
 import sys
 import warnings
+from collections.abc import Mapping
+from types import FrameType, MappingProxyType
 from typing import Any, NoReturn
 
 from codexmcp.sandbox import names, wire
@@ -11,18 +13,26 @@ from codexmcp.sandbox.worker import channel, convert, facades, failures, guards,
 from codexmcp.sandbox.worker.calls import Calls, call_with, injected
 from codexmcp.sandbox.worker.guards import NAMESPACE
 
+_IS_FUNCTION = 1  # CO_OPTIMIZED, which a class body lacks.
 
-def _variables(*value: Any) -> Any:
-    """vars() and locals(). The variables are a copy that leaves out the guards."""
-    if value:
-        if not hasattr(value[0], "__dict__"):
-            raise TypeError("vars() argument must have __dict__ attribute")
-        return guards.read(value[0], "__dict__")
-    frame = sys._getframe(1)
-    if frame.f_code.co_filename != names.FILENAME:
+
+def _variables(frame: FrameType) -> Mapping[str, Any]:
+    """What locals() gives, without the guards."""
+    code = frame.f_code
+    if code.co_filename != names.FILENAME:
         raise PermissionError("locals() works only when the snippet calls it directly.")
-    scope = NAMESPACE if frame.f_code.co_name == names.BODY else frame.f_locals
-    return {name: held for name, held in scope.items() if name.isidentifier() and name not in names.RESERVED_VARIABLES}
+    if not code.co_flags & _IS_FUNCTION:
+        return frame.f_locals
+    scope = NAMESPACE if code.co_name == names.BODY else frame.f_locals
+    found = {name: held for name, held in scope.items() if name.isidentifier() and name not in names.RESERVED_VARIABLES}
+    return MappingProxyType(found) if scope is NAMESPACE else found  # A write to a copy of the globals would be lost.
+
+
+def _vars(*value: Any) -> Any:
+    if not value:
+        return _variables(sys._getframe(1))
+    vars(*value)  # For its errors.
+    return guards.read(value[0], "__dict__")
 
 
 _BUILTINS: dict[str, Any] = {
@@ -32,8 +42,9 @@ _BUILTINS: dict[str, Any] = {
     "getattr": guards.safe_getattr,
     "setattr": guards.safe_setattr,
     "delattr": guards.safe_delattr,
-    "vars": _variables,
-    "locals": _variables,
+    "vars": _vars,
+    "locals": lambda: _variables(sys._getframe(1)),
+    "dir": lambda *value: dir(*value) if value else sorted(_variables(sys._getframe(1))),
     "print": stand_ins.safe_print,
     "exit": sys.exit,
     "quit": sys.exit,
@@ -50,13 +61,13 @@ def set_up() -> None:
     NAMESPACE.update(
         {
             "__name__": "__main__",
-            "__annotations__": {},
             "__builtins__": _BUILTINS,
             names.READ: guards.read,
             names.WRITABLE: guards.writable,
             names.OWNED: guards.owned,
             names.TYPE: type,
-            names.OWN_TYPES: guards.OWN_TYPES,
+            names.PLAIN_TYPES: guards.PLAIN_TYPES,
+            names.IS_PLAIN: guards.is_plain,
             names.MATCHABLE: guards.matchable,
             names.CHECK_LIMITS: failures.check_limits,
             names.IMPORT_ALL: facades.import_all,

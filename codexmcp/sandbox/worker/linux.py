@@ -66,7 +66,6 @@ _COMPUTING = {
     "munmap": (11, 215),
     "mremap": (25, 216),
     "mprotect": (10, 226),
-    "madvise": (28, 233),
     "brk": (12, 214),
     "futex": (202, 98),
     "select": (23, None),

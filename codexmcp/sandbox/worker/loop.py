@@ -6,6 +6,7 @@ so asyncio.run() works in a snippet that also awaits at the top level.
 
 import asyncio
 import heapq
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -48,7 +49,7 @@ class Loop(asyncio.AbstractEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:  # type: ignore[override]
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coro, loop=self, **options)
         task.add_done_callback(_check_task)
         return task
@@ -92,8 +93,8 @@ class Loop(asyncio.AbstractEventLoop):
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         error = context.get("exception")
         failures.end_if_fatal(error)
-        if error and "handle" in context:
-            print(f"Exception in a callback: {failures.describe(error)}")
+        if error:
+            sys.stderr.write(f"{context['message'].partition('(')[0]}\n{failures.describe(error)}\n")
 
     def get_debug(self) -> bool:
         return False
@@ -110,4 +111,4 @@ class Loop(asyncio.AbstractEventLoop):
 
 def _check_task(task: asyncio.Task[Any]) -> None:
     """A task holds its exception rather than raising it, which would be a way to swallow a limit."""
-    failures.end_if_fatal(task._exception, recursion=True)  # type: ignore[attr-defined]
+    failures.end_if_fatal(task._exception)

@@ -37,9 +37,9 @@ class Parent:
         """By process id, for each worker that the host still wants."""
         self._oversized: set[int] = set()
         self._loaded: set[str] = set()
-        self._child_ended, wakeup = os.pipe()
-        os.set_blocking(wakeup, False)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        self._child_ended, self._wakeup = os.pipe()
+        os.set_blocking(self._wakeup, False)
+        signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         # Dispositions and masks are inherited, and the CPU limit relies on these.
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
@@ -108,14 +108,9 @@ class Parent:
     def _work(self, descriptor: int, lifeline: int) -> NoReturn:
         signal.set_wakeup_fd(-1)
         self._control.detach()
-        ruleset = self._confinement.ruleset
-        if ruleset is not None:
-            self._confinement.ruleset = os.dup2(ruleset, 0)
-        os.dup2(descriptor, channel.DESCRIPTOR)
-        os.closerange(0 if ruleset is None else 1, channel.DESCRIPTOR)
-        os.closerange(channel.DESCRIPTOR + 1, max(descriptor, *self._lifelines.values(), lifeline, 16) + 1)
         sys.dont_write_bytecode = True
-        missing = self._confinement.apply()
+        highest = max(descriptor, lifeline, self._wakeup, *self._lifelines.values())
+        missing = self._confinement.apply(descriptor, highest)
         gc.enable()
         channel.send(wire.READY, 0, " ".join(missing).encode())
         kind, _, order = channel.receive()
@@ -155,7 +150,7 @@ class Parent:
 def _load_lazy_libraries() -> None:
     """What the offered functions import on first use."""
     codecs = [name[:-3] for name in os.listdir(import_module("encodings").__path__[0]) if name.endswith(".py")]
-    lazy = ["_strptime", "unicodedata", "heapq", "copy", "copyreg", "weakref", "decimal", "hashlib", "_pylong"]
+    lazy = ["_strptime", "unicodedata", "heapq", "decimal", "hashlib", "_pylong"]
     for module in [*lazy, "email.charset", *(f"encodings.{codec}" for codec in codecs)]:
         with suppress(ImportError):
             import_module(module)
@@ -173,8 +168,11 @@ def main(settings_json: str) -> NoReturn:
     settings = json.loads(settings_json)
     for name in set(os.environ) - {"TZ", "TZDIR"}:
         del os.environ[name]
+    if os.path.exists("/etc/localtime"):
+        os.environ.setdefault("TZ", ":/etc/localtime")  # Named, it is read once, and not again from a confined worker.
     time.tzset()
     adapters.ZONE_FOLDERS += settings["zone_folders"]
+    adapters.adapt_shared_libraries()
     job.set_up()
     parent = None
     try:

@@ -1,4 +1,4 @@
-"""Small versions of print, the standard streams, logging and traceback. All output goes to the host as it is written."""
+"""Small versions of print, the standard streams, logging and traceback. Output goes to the host as it is written."""
 
 import sys
 import time
@@ -60,7 +60,7 @@ class Logger:
     def log(self, level: int, message: object, *arguments: Any, exc_info: Any = None, extra: Any = None) -> None:
         if not self.isEnabledFor(level):
             return
-        values = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], Mapping) else arguments
+        values = arguments[0] if len(arguments) == 1 and issubclass(type(arguments[0]), Mapping) else arguments
         record = {
             **(extra or {}),
             "name": self.name,
