@@ -14,7 +14,7 @@ from codexmcp.sandbox.requests import SKIPPED, Handler, NeedsSkippedValue, Reque
 
 __all__ = ["SKIPPED", "Handler", "NeedsSkippedValue", "Request", "Sandbox", "SnippetError"]
 
-_GRACE_SECONDS = 0.1
+_GRACE_SECONDS = 0.05
 _LANGUAGE_PROBE = """
 try:
     getattr(lambda: 0, "__globals__")

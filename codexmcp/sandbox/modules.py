@@ -54,7 +54,7 @@ _OFFERED = {
     "email.utils": """parseaddr formataddr getaddresses parsedate parsedate_tz parsedate_to_datetime mktime_tz
         formatdate format_datetime quote unquote""",
     "enum": """Enum IntEnum StrEnum Flag IntFlag ReprEnum EnumMeta EnumType auto unique verify member nonmember UNIQUE
-        CONTINUOUS NAMED_FLAGS STRICT CONFORM EJECT KEEP""",
+        property CONTINUOUS NAMED_FLAGS STRICT CONFORM EJECT KEEP""",
     "fnmatch": "fnmatch fnmatchcase filter translate",
     "fractions": "Fraction",
     "functools": """reduce partial partialmethod cache lru_cache cached_property cmp_to_key total_ordering wraps
@@ -137,11 +137,14 @@ _OFFERED = {
     "zoneinfo": "ZoneInfo ZoneInfoNotFoundError available_timezones",
 }
 MODULES = {module: words(names) for module, names in _OFFERED.items()}
+PRELOADED = words("collections datetime itertools json math os os.path re string sys time")
+"""So common and so cheap that every worker has them."""
 
 _OUTSIDE = words(
     """aiofiles aiohttp boto3 ftplib glob http httpx imaplib io mcp os pathlib requests shutil smtplib socket sqlite3
     ssl subprocess tempfile urllib urllib3 webbrowser"""
 )
+_USE_PARAMETERS = "Take input as parameters of main()."
 _ADVICE = {
     **dict.fromkeys(_OUTSIDE, USE_A_TOOL),
     **dict.fromkeys(("threading", "concurrent", "multiprocessing", "anyio", "trio"), "Use asyncio.gather."),
@@ -149,6 +152,7 @@ _ADVICE = {
     **dict.fromkeys(("dateutil", "pytz"), "Use datetime and zoneinfo."),
     **dict.fromkeys(("bs4", "lxml"), "Use html.parser or xml.etree.ElementTree."),
     **dict.fromkeys(("openai", "anthropic"), "Use call_llm."),
+    **dict.fromkeys(("argparse", "sys.argv", "sys.stdin", "os.environ", "os.getenv"), _USE_PARAMETERS),
     "pydantic": "Use dataclasses, and a JSON Schema for call_llm.",
     "codexmcp": "call_mcp_tool and the other functions are there without an import.",
 }
@@ -167,4 +171,4 @@ def no_such_module(module: str) -> str:
 def no_such_name(module: str, name: str) -> str:
     choices = f"It offers: {', '.join(sorted(MODULES[module]))}."
     advice = USE_A_TOOL if module.partition(".")[0] in _OUTSIDE else choices
-    return f"{module}.{name} is not available in a snippet. {advice}"
+    return f"{module}.{name} is not available in a snippet. {_ADVICE.get(f'{module}.{name}', advice)}"

@@ -79,6 +79,7 @@ _HARMLESS_SPECIALS = (
     _dunders(
         """name qualname doc module class bases base mro slots annotations members match_args abstractmethods
         isabstractmethod args origin metadata required_keys optional_keys total type_params value func wrapped
+        parameters bound constraints supertype orig_bases orig_class
         cause context suppress_context notes traceback new init post_init init_subclass class_getitem set_name prepare
         instancecheck subclasscheck subclasshook call repr str bytes format hash bool sizeof dir fspath copy deepcopy
         eq ne lt le gt ge len length_hint iter next reversed contains getitem setitem delitem missing get set delete

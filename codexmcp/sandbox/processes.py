@@ -18,6 +18,7 @@ from pathlib import Path
 from codexmcp.config.settings import Limits
 from codexmcp.errors import CodexError
 from codexmcp.sandbox import wire
+from codexmcp.sandbox.modules import PRELOADED
 
 _START = "import sys; sys.path += sys.argv[2:]; from codexmcp.sandbox.worker.parent import main; main(sys.argv[1])"
 _INHERITED = ("TZ", "TZDIR", "LD_LIBRARY_PATH")  # The last lets some builds of Python start; the parent drops it.
@@ -51,7 +52,7 @@ def _package_folder(name: str) -> Path | None:
 
 class Parent:
     def __init__(self, limits: Limits, layers: Collection[str] | None) -> None:
-        self._modules: frozenset[str] = frozenset()
+        self._modules = PRELOADED
         # The host's own sys.path may hold the current folder, which is not to be trusted.
         packages = [Path(__file__).parents[1], _package_folder("RestrictedPython"), _package_folder("yaml")]
         folders = dict.fromkeys(str(package.parent) for package in packages if package)
@@ -63,15 +64,17 @@ class Parent:
             "layers": None if layers is None else list(layers),
             "zone_folders": [str(tzdata / "zoneinfo")] if tzdata else [],
         }
+        environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        environment["PYTHONHASHSEED"] = "0"  # Sets keep their order, so a resumed run makes the same calls.
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START, json.dumps(settings), *folders],
+                [sys.executable, "-P", "-S", "-X", "utf8", "-c", _START, json.dumps(settings), *folders],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 cwd="/",
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                env=environment,
                 start_new_session=True,  # Ctrl-C is for the host, which then ends the run in good order.
             )
 

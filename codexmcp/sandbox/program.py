@@ -17,6 +17,7 @@ from codexmcp.sandbox.policy import Policy, call, load
 from codexmcp.sandbox.survey import Survey, TooComplexError
 
 MAX_SOURCE_CHARS = 250_000
+_MAX_BRACES = 10_000  # Python 3.11 parses an f-string in time that grows with the square of its fields.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def _syntax_problem(error: SyntaxError) -> tuple[int, str]:
 
 
 def _compile(source: str) -> Program:
+    if source.count("{") > _MAX_BRACES:
+        raise TooComplexError
     tree = ast.parse(source, names.FILENAME)
     survey = Survey(tree)
     main = _uncalled_main(tree, survey)

@@ -4,11 +4,14 @@ import ast
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from inspect import cleandoc
 from typing import Any, NoReturn
 
 from codexmcp.errors import CodexError
 from codexmcp.sandbox.names import CALLS
 from codexmcp.sandbox.parameters import parameters_schema
+
+_MAX_FUNCTIONS = 256
 
 
 class _Skipped:
@@ -58,7 +61,9 @@ def decode(payload: bytearray) -> Any:
         return _decode(text)[0]
     except RecursionError:
         raise SnippetError("The snippet sent out data that is nested too deeply. Flatten it.") from None
-    except ValueError:
+    except ValueError as error:
+        if "digits" in str(error):
+            raise SnippetError("The snippet sent out an integer too long for JSON. Convert it with str().") from None
         raise broken_protocol() from None
 
 
@@ -67,7 +72,10 @@ def decode_call(payload: bytearray, tree: ast.Module | None) -> tuple[str, dict[
         case [str(function), int(line), list(values)] if function in CALLS and len(values) == len(CALLS[function]):
             arguments = dict(zip(CALLS[function], values, strict=True))
             if isinstance(tools := arguments.get("tools"), list):
-                definitions = _definitions(tree) if any(isinstance(tool, dict) for tool in tools) else {}
+                functions = sum(isinstance(tool, dict) for tool in tools)
+                if functions > _MAX_FUNCTIONS:
+                    raise SnippetError(f"Line {line} gives call_llm() over {_MAX_FUNCTIONS} functions. Give it fewer.")
+                definitions = _definitions(tree) if functions else {}
                 arguments["tools"] = [_describe(t, definitions) if isinstance(t, dict) else t for t in tools]
             return function, arguments, line
     raise broken_protocol()
@@ -91,5 +99,5 @@ def _describe(tool: dict[str, Any], definitions: dict[str, _Definition]) -> dict
             schema = parameters_schema(definitions[at])
             if tool.get("bound") and schema["properties"]:
                 del schema["properties"][next(iter(schema["properties"]))], schema["required"][:1]
-            return {"ref": ref, "name": name, "description": text, "parameters": schema}
+            return {"ref": ref, "name": name, "description": cleandoc(text), "parameters": schema}
     raise broken_protocol()

@@ -7,8 +7,9 @@ from codexmcp.sandbox import modules, names
 from codexmcp.sandbox.policy import catches
 
 _MAX_DEPTH = 200
-_MAX_WORK = 500_000
-_FOLDING_WORK = 250  # The compiler may expand a product of constants to some kilobytes.
+_MAX_WORK = 100_000
+"""Roughly the number of syntax nodes that the compiler has to handle."""
+_FOLDING_WORK = 50  # The compiler may expand a product of constants to some kilobytes.
 _FOLDABLE = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.Tuple)
 _ASYNC = (ast.Await, ast.AsyncFunctionDef, ast.AsyncFor, ast.AsyncWith)
 _COROUTINE_METHODS = names.words("send throw close __await__ asend athrow aclose __anext__ __aiter__")
@@ -17,6 +18,18 @@ _EXITS = (ast.Return, ast.Break, ast.Continue)
 
 class TooComplexError(Exception):
     """Compiling the snippet would tie up the host."""
+
+
+def _work(node: ast.AST) -> int:
+    match node:
+        case ast.BinOp(left, ast.Mult(), right) if isinstance(left, _FOLDABLE) and isinstance(right, _FOLDABLE):
+            return _FOLDING_WORK
+        # Compiling these takes time that grows with the square of their size.
+        case ast.match_case():
+            return sum(1 for _ in ast.walk(node.pattern)) ** 2 // 10 + 1
+        case ast.Call() | ast.ClassDef():
+            return len(node.keywords) ** 2 // 500 + 1
+    return 0 if isinstance(node, ast.expr_context) else 1
 
 
 class Survey:
@@ -54,9 +67,7 @@ class Survey:
         stack: list[tuple[ast.AST, int, int]] = [(tree, 0, 1)]
         while stack:
             node, depth, copies = stack.pop()
-            work += copies
-            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
-                work += _FOLDING_WORK * (isinstance(node.left, _FOLDABLE) and isinstance(node.right, _FOLDABLE))
+            work += copies * _work(node)
             if depth > _MAX_DEPTH or work > _MAX_WORK:
                 raise TooComplexError
             self._note(node)

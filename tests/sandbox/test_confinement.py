@@ -75,8 +75,8 @@ async def test_a_worker_inherits_nothing(runner, unrestricted, monkeypatch):
     monkeypatch.setenv("A_KEY", "hunter2")
     code = """
     import os
-    listed = os.listdir("/proc/self/fd")
-    result = [[n for n in listed if os.path.exists(f"/proc/self/fd/{n}")], open("/proc/self/environ").read(), list(os.environ)]
+    still_open = [n for n in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{n}")]
+    result = [still_open, open("/proc/self/environ").read(), list(os.environ)]
     """
     descriptors, first_environment, names = await runner(layers=[])(unrestricted(code))
     assert descriptors == ["3"]

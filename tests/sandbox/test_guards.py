@@ -80,7 +80,7 @@ class A(metaclass=M): json.JSONEncoder._x = 1""",
     "string annotation": "def g(x: '().__class__.__base__.__subclasses__()'): pass\ntyping.get_type_hints(g)",
     "singledispatch": "def g(x: 'f.__globals__'): pass\nfunctools.singledispatch(f).register(g)",
     "update_wrapper": "functools.update_wrapper(lambda: 0, f, assigned=['__globals__'])",
-    "wraps a class": "vars(functools.wraps(type)(lambda: 0))['__subclasses__']",
+    "wraps a class": "vars(functools.wraps(object)(lambda: 0))['__getattribute__']",
     "cache of a class": "functools.cache(AttributeError).obj",
     "cached_property": "p = functools.cached_property(f)\np.attrname = '__subclasses__'\np.__get__(type)",
     "dataclass text": "dataclasses.dataclass(type('A', (), {'__annotations__': {'x.__globals__': int}}), init=False)",
@@ -137,15 +137,17 @@ load = facades.load
 queue = [(name, value) for name, value in snippet["__builtins__"].items() if not name.startswith("__")]
 queue += [(name, load(name)) for name in MODULES]
 samples = [
-    error, (n for n in ()), coroutine(), stream(), lambda: 0, asyncio.ensure_future(coroutine()), load("typing").List["x"],
-    load("pathlib").Path("a"), load("re").match("", ""), load("logging").getLogger(), load("asyncio").Queue(),
-    load("html.parser").HTMLParser(), load("zoneinfo").ZoneInfo("UTC"), load("random").Random(), {planted}
+    error, (n for n in ()), coroutine(), stream(), lambda: 0, asyncio.ensure_future(coroutine()),
+    load("typing").List["x"], load("pathlib").Path("a"), load("re").match("", ""), load("logging").getLogger(),
+    load("asyncio").Queue(), load("html.parser").HTMLParser(), load("zoneinfo").ZoneInfo("UTC"),
+    load("random").Random(), {planted}
 ]
 queue += [(type(sample).__name__, sample) for sample in samples]
 forbidden_types = (types.ModuleType, types.FrameType, types.CodeType, io.FileIO, io.TextIOWrapper)
-forbidden = [open, eval, exec, compile, __import__, getattr, setattr, vars, globals, str.format, io.FileIO, vars(builtins)]
-forbidden += [value for name, value in vars(os).items() if name not in ("fspath", "_fspath", "urandom") and type(value) is type(len)]
-forbidden = set(map(id, forbidden))
+forbidden = [open, eval, exec, compile, __import__, getattr, setattr, vars, globals, str.format, io.FileIO]
+system_calls = [value for value in vars(os).values() if type(value) is type(len)]
+forbidden = set(map(id, [*forbidden, vars(builtins), *system_calls])) - {{id(os.fspath), id(os.urandom)}}
+hooks = ("__getattribute__", "__setattr__", "__delattr__")  # Each reading makes a new checking function.
 seen, found = {{}}, []
 for path, value in queue:
     if id(value) in seen: continue
@@ -157,7 +159,7 @@ for path, value in queue:
         for name in ["__self__", "__objclass__"] if is_routine else dir(value):
             try: member = guards.safe_getattr(value, name)
             except Exception: continue
-            if getattr(type(member), "__name__", "") != "method-wrapper" and name not in ("__getattribute__", "__setattr__", "__delattr__"):
+            if name not in hooks:
                 queue.append((f"{{path}}.{{name}}", member))
         if type(value) in (dict, types.MappingProxyType, list, tuple, set, frozenset):
             queue += [(f"{{path}}.[]", item) for item in (value.values() if hasattr(value, "values") else value)]

@@ -179,6 +179,7 @@ async def test_failures_are_short(run, code, message):
         ("b'text', b'\\xff'", ["text", {"base64": "/w=="}]),
         ("[float('nan'), -float('inf')]", ["NaN", "-Infinity"]),
         ("{1: 0, None: 0, (1, 2): 0, date(2020, 1, 2): 0}", {"1": 0, "null": 0, "[1,2]": 0, "2020-01-02": 0}),
+        ("[{'a': 1}] * 9 + [{1: 'a', '1': 'b'}]", [{"a": 1}] * 9 + [[[1, "a"], ["1", "b"]]]),
         ("{1: 'a', '1': 'b'}", [[1, "a"], ["1", "b"]]),
         ("(n for n in range(2)), {'a': 1}.items(), range(1)", [[0, 1], [["a", 1]], [0]]),
         ("Counter('aa'), ValueError('bad'), 2 ** 70, '\\ud800'", [{"a": 2}, "ValueError: bad", 2**70, "\ud800"]),
@@ -197,6 +198,15 @@ class Plain:
     def __init__(self): self.shown, self._hidden = 1, 2
 """
     assert await run(prelude + value) == converted
+
+
+async def test_a_huge_integer_becomes_text(run):
+    assert await run("10 ** 5000") == "1" + "0" * 5000
+
+
+async def test_sets_have_the_same_order_in_every_sandbox(run, runner):
+    code = "list(set('abcdefghijklmnop'))"
+    assert await run(code) == await runner()(code)
 
 
 async def test_a_result_that_contains_itself_is_an_error(run):

@@ -76,7 +76,7 @@ async def test_a_segfault_ends_only_its_run(run, unrestricted):
 
 
 async def test_nothing_carries_over_between_runs(run):
-    code = "import json, random\nseen = hasattr(json.JSONEncoder, 'mark')\njson.JSONEncoder.mark = 1\nseen, random.random()"
+    code = "import random\nseen = hasattr(random.Random, 'mark')\nrandom.Random.mark = 1\nseen, random.random()"
     results = [await run(code) for _ in range(3)]
     assert [seen for seen, _ in results] == [False] * 3
     assert len({number for _, number in results}) == 3

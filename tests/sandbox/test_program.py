@@ -70,6 +70,9 @@ def nested_finally(depth):
         "a" + ".b" * 50_000,
         '"a"*4096,' * 20_000,
         nested_finally(18),
+        "match x:\n case " + ",".join(f"a{n}" for n in range(5000)) + ": pass",
+        "f(" + ",".join(f"a{n}=1" for n in range(20_000)) + ")",
+        "f'" + "{a}" * 60_000 + "'",
     ],
     ids=len,
 )

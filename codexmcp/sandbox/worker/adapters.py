@@ -61,7 +61,8 @@ def _update_wrapper(wrapper: Any, wrapped: Any, assigned: Any = _ASSIGNED, updat
     if not all(type(name) is str and name in (*_ASSIGNED, "__dict__") for name in assigned + updated):
         raise PermissionError("update_wrapper() copies only the standard attributes. Use setattr() for others.")
     is_readable = type(wrapped) is FunctionType or guards.has_own_variables(wrapped)
-    return _real_update_wrapper(wrapper, wrapped, [n for n in assigned if n != "__dict__"], updated * is_readable)
+    copied = [name for name in assigned if name != "__dict__"]
+    return _real_update_wrapper(wrapper, wrapped, copied, updated if is_readable else ())
 
 
 _real_reconstruct = vars(copy)["_reconstruct"]
@@ -132,9 +133,9 @@ def _dataclasses(dataclasses: Any) -> Members:
 
     def is_type_through_facade(annotation: str, cls: type, module: Any, wanted: Any, predicate: Any) -> bool:
         """Recognises "typing.ClassVar[int]", where `typing` is a facade and not the module that is expected."""
-        prefix, _, name = annotation.partition("[")[0].strip().partition(".")
-        if name.isidentifier() and prefix.isidentifier():
-            return safe_getattr(NAMESPACE.get(prefix), name, None) is wanted
+        found = dataclasses._MODULE_IDENTIFIER_RE.match(annotation)
+        if found and found[1]:
+            return safe_getattr(NAMESPACE.get(found[1]), found[2], None) is wanted
         return bool(is_type(annotation, cls, module, wanted, predicate))
 
     def make_dataclass(*arguments: Any, **keywords: Any) -> Any:

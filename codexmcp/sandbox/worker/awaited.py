@@ -27,9 +27,9 @@ class _Window:
         self._payloads: dict[int, bytes] = {}
 
     def submit(self, number: int, payload: bytes) -> None:
-        self._queue.append(number)
-        self._payloads[number] = payload
-        self._send_what_fits()
+        if self._queue or not self._send_if_it_fits(number, payload):
+            self._queue.append(number)
+            self._payloads[number] = payload
 
     def withdraw(self, number: int) -> bool:
         """Whether the call was still here, so that no reply will come."""
@@ -39,18 +39,19 @@ class _Window:
 
     def answered(self, number: int) -> None:
         self._bytes -= self._sizes.pop(number)
-        self._send_what_fits()
+        while self._queue:
+            first = self._queue[0]
+            if first in self._payloads and not self._send_if_it_fits(first, self._payloads[first]):
+                break
+            self._payloads.pop(self._queue.popleft(), None)
 
-    def _send_what_fits(self) -> None:
-        while self._queue and len(self._sizes) < wire.WINDOW:
-            payload = self._payloads.get(self._queue[0], b"")
-            if self._sizes and self._bytes + len(payload) > self._max_bytes:
-                return
-            number = self._queue.popleft()
-            if self._payloads.pop(number, None):
-                self._sizes[number] = len(payload)
-                self._bytes += len(payload)
-                channel.send(wire.CALL, number, payload)
+    def _send_if_it_fits(self, number: int, payload: bytes) -> bool:
+        if self._sizes and (len(self._sizes) >= wire.WINDOW or self._bytes + len(payload) > self._max_bytes):
+            return False
+        channel.send(wire.CALL, number, payload)
+        self._sizes[number] = len(payload)
+        self._bytes += len(payload)
+        return True
 
 
 _window: ContextVar[_Window] = ContextVar("window")

@@ -118,7 +118,7 @@ class Calls:
         return {
             "ref": ref,
             "name": tool.__name__,
-            "description": "\n".join(line.strip() for line in str(tool.__doc__ or "").strip().splitlines()),
+            "description": str(tool.__doc__ or ""),
             "at": f"{definition.__code__.co_name}:{definition.__code__.co_firstlineno}",
             "bound": type(tool) is MethodType,
         }

@@ -6,14 +6,17 @@ import sys
 from binascii import b2a_base64
 from collections.abc import Awaitable, Iterable, Mapping
 from enum import Enum
+from itertools import chain
 from typing import Any
 
 from codexmcp.sandbox.worker import failures, guards
 from codexmcp.sandbox.worker.skipped import SkippedResult
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
-_TEXT = frozenset({str})
+_TEXT, _DICT = frozenset({str}), frozenset({dict})
+_MANY = 8
 _MAX_DEPTH = 200
+_MAX_BITS = 14_284  # About 4,300 digits, beyond which Python does not read a JSON number.
 
 
 def _not_json(value: object) -> None:
@@ -41,6 +44,8 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
         return kind in _SCALARS
     if _SCALARS.issuperset(map(type, value)):
         return True
+    if len(value) > _MANY and _DICT.issuperset(map(type, value)) and _are_flat(value):
+        return True
     if depth < _MAX_DEPTH:
         for item in value:
             if type(item) not in _SCALARS and not _is_plain(item, depth + 1):
@@ -50,10 +55,15 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
     return False
 
 
+def _are_flat(rows: Iterable[dict[Any, Any]]) -> bool:
+    cells = chain.from_iterable(map(dict.values, rows))
+    return _SCALARS.issuperset(map(type, cells)) and _TEXT.issuperset(map(type, chain.from_iterable(rows)))
+
+
 def _encode_plain(value: Any) -> bytes | None:
     try:
         return encode(value) if _is_plain(value) else None
-    except ValueError:  # NaN or an infinity.
+    except ValueError:  # NaN, an infinity or a huge integer.
         return None
 
 
@@ -104,6 +114,9 @@ def _convert(value: Any, depth: int) -> Any:
         return _convert(value.value, depth + 1)
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        sys.set_int_max_str_digits(0)
+        return str(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):

@@ -50,7 +50,8 @@ def is_own(value: Any) -> bool:
 
 def _library_classes(value: object) -> list[type]:
     """Every class that is not the snippet's and takes part in looking up the value's attributes."""
-    classes = _mro_of(type(value)) + (_mro_of(value) if _is_class(value) else ())
+    inherited = _mro_of(value) if _is_class(value) else None  # Also None while a class is being made.
+    classes = _mro_of(type(value)) + (inherited or ())
     return [cls for cls in classes if _module_of(cls) != "__main__"]
 
 

@@ -18,10 +18,10 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from codexmcp.sandbox import wire
+from codexmcp.sandbox.modules import PRELOADED
 from codexmcp.sandbox.worker import adapters, channel, convert, facades, job
 from codexmcp.sandbox.worker.confinement import Confinement
 
-_ALWAYS = ("json", "re", "math", "collections", "itertools", "time", "datetime", "string", "sys", "os.path")
 _WATCH_MILLISECONDS, _IDLE_MILLISECONDS = 20, 1000
 _OUT_OF_MEMORY = 77
 _DESCRIPTORS = struct.Struct("ii")
@@ -49,7 +49,7 @@ class Parent:
         self._poll.register(self._child_ended, select.POLLIN)
         if self._confinement.reads_nothing:
             _load_lazy_libraries()
-        self._load(list(_ALWAYS))
+        self._load(sorted(PRELOADED))
 
     def serve(self) -> None:
         # The host's end of the socket can outlive it in a process that it forked, so its id is checked too.
