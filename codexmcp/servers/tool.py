@@ -4,6 +4,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from codexmcp.errors import ToolError
+
+
+class NotDeliveredError(ToolError):
+    """The connection was gone before the call left, so it is safe to make on a new one."""
+
 
 @dataclass(frozen=True, eq=False)
 class Tool:

@@ -1,0 +1,115 @@
+"""What is known of a server between runs: its tools, and the way of connecting that worked."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from codexmcp.config.settings import ServerConfig
+from codexmcp.disk import private_folder, write_atomically
+from codexmcp.errors import StoreError
+from codexmcp.servers.tool import Tool
+from codexmcp.text import compact_json, did_you_mean, matches
+
+MAX_AGE_SECONDS = 24 * 3600
+_VERSION = 1
+_SCRIPTS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".mts", ".jar", ".dll", ".sh", ".rb", ".php", ".go")
+
+
+@dataclass
+class Record:
+    """One server's cache file. Losing it costs only time, so a damaged or unwritable one is no error."""
+
+    tools: list[dict[str, Any]] | None = None
+    listed_at: float = 0
+    """Zero once the server has said that its tools changed."""
+    stamps: dict[str, list[int]] = field(default_factory=dict)
+    """The size and time of each file that the server's program is known to consist of."""
+    route: list[str] | None = None
+    """The transport and mode to try first."""
+    timed_out_at: float = 0
+    version: int = _VERSION
+
+    @classmethod
+    def load(cls, path: Path) -> "Record":
+        with suppress(OSError, ValueError, TypeError):
+            record = cls(**json.loads(path.read_bytes()))
+            if record.version == _VERSION:
+                return record
+        return cls()
+
+    def save(self, path: Path) -> None:
+        with suppress(StoreError):
+            private_folder(path.parent)
+            write_atomically(path, compact_json(vars(self)).encode(), durable=False)
+
+    @property
+    def age(self) -> float:
+        return abs(time.time() - self.listed_at)
+
+    @property
+    def same_program(self) -> bool:
+        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+
+
+def _stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - this runs for every server on every search.
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
+
+
+def program_stamps(server: ServerConfig) -> dict[str, list[int]]:
+    """Other files among the arguments are left out: they are data, and change all the time."""
+    if server.transport != "stdio":
+        return {}
+    command = server.command if "/" in server.command else shutil.which(server.command, path=server.env.get("PATH"))
+    names = [command, *(arg for arg in server.args if arg.endswith(_SCRIPTS) and "\0" not in arg)]
+    paths = [str((server.cwd or Path()).absolute() / name) for name in names if name]
+    return {path: stamp for path in paths if (stamp := _stamp(path))}
+
+
+def entry_of(listed: dict[str, Any]) -> dict[str, Any]:
+    """A tool as its server listed it, with whatever is malformed left out."""
+    schema, output, hints = (_object(listed.get(key)) for key in ("inputSchema", "outputSchema", "annotations"))
+    read_only = hints.get("readOnlyHint")
+    if not isinstance(read_only, bool):
+        read_only = False if hints.get("destructiveHint") is True else None
+    texts = (listed.get("description"), listed.get("title"))
+    return {
+        "name": listed["name"],
+        "description": next((text for text in texts if text and isinstance(text, str)), ""),
+        "input": schema if "type" in schema else {"type": "object", **schema},
+        "output": output or None,
+        "read_only": read_only,
+    }
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def tools_of(server: ServerConfig, entries: list[dict[str, Any]], warn: Callable[[str], None]) -> tuple[Tool, ...]:
+    """The tools as the server's settings name, filter and mark them."""
+    prefix = server.tool_prefix
+    names = [name for entry in entries for name in (entry["name"], prefix + entry["name"])]
+    for key in ("include_tools", "exclude_tools", "read_only", "requires_confirmation"):
+        for glob in getattr(server, key) or ():
+            if not matches([glob], *names):
+                warn(f"{glob!r} in {key} matches no tool of server {server.name!r}.{did_you_mean(glob, names)}")
+    tools = []
+    for entry in entries:
+        bare, full = entry["name"], prefix + entry["name"]
+        included = server.include_tools is None or matches(server.include_tools, bare, full)
+        if included and not matches(server.exclude_tools, bare, full):
+            read_only = matches(server.read_only, bare, full) or entry["read_only"]
+            tools.append(
+                Tool(full, server.name, bare, entry["description"], entry["input"], entry["output"], read_only)
+            )
+    return tuple(tools)

@@ -1,0 +1,315 @@
+"""One connection to one server. Its owner task enters and leaves the SDK's client; any task may make calls."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import Context
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from mcp import Client, ConnectionClosedError, SessionNotFoundError, types
+from mcp.types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from codexmcp.config.settings import ServerConfig
+from codexmcp.errors import ToolError
+from codexmcp.servers import resources
+from codexmcp.servers.call import Call, answer
+from codexmcp.servers.failures import Failures, is_oauth, no_answer, status_of, unwrap
+from codexmcp.servers.listing import Lister
+from codexmcp.servers.process import Process
+from codexmcp.servers.stdio import Stdio
+from codexmcp.servers.tool import Elicit, Elicitation, OnProgress, Tool, ToolResult
+from codexmcp.servers.wire import Exchange, Wire, current_exchange, oversized
+from codexmcp.text import compact_json
+
+if TYPE_CHECKING:
+    from codexmcp.servers.oauth import Account
+
+_GOODBYE_SECONDS = 1
+_RELISTEN_SECONDS = 1, 2, 4, 8, 16, 32
+
+
+class Connection:
+    def __init__(
+        self,
+        server: ServerConfig,
+        route: tuple[str, str],
+        process: Process | None,
+        account: "Account | None",
+        *,
+        max_bytes: int,
+        interactive: bool,
+        on_change: Callable[[], None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._server = server
+        self._transport, self._mode = route
+        self._process = process
+        self._account = account
+        self._max_bytes = max_bytes
+        self._interactive = interactive
+        self._on_change = on_change
+        self._warn = warn
+        self._failures = Failures(server, process, max_bytes)
+        self._calls: dict[Call, None] = {}
+        self._wire: Wire | None = None
+        self._opening = Exchange()
+        self._crash: BaseException | None = None
+        self._ready = asyncio.Event()
+        self._leave = asyncio.Event()
+        self._closing: asyncio.Task[None] | None = None
+        self._hung_up = False
+        self.alive = False
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # A fresh context, so that it keeps nothing of whichever caller happened to come first.
+        self._owner = asyncio.create_task(self._own(), context=Context())
+
+    @property
+    def is_modern(self) -> bool:
+        return self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def worth_another_route(self) -> bool:
+        """After a failure to open: whether another mode or transport might have fared better."""
+        if self._crash is None or is_oauth(self._crash):
+            return False
+        if self._transport == "stdio":
+            return True
+        return self._opening.sent and status_of(self._crash, self._opening) not in (401, 403, 429)
+
+    async def opened(self) -> None:
+        await self._ready.wait()
+        if not self.alive:
+            await self.close()
+            raise self._failures.of_start(self._crash or _lost(), self._opening)
+
+    def timed_out(self, seconds: float) -> ToolError:
+        why = no_answer(seconds, "its startup_seconds")
+        return self._failures.of_start(TimeoutError(why), Exchange(), "list its tools" if self.alive else "start")
+
+    async def _own(self) -> None:
+        current_exchange.set(self._opening)
+        try:
+            async with self._new_client() as self._client:
+                current_exchange.set(None)
+                self.alive = self._closing is None
+                listener = asyncio.create_task(self._listen())
+                try:
+                    self._ready.set()
+                    await self._leave.wait()
+                finally:
+                    listener.cancel()
+                    await asyncio.wait([listener])
+        except Exception as error:
+            self._crash = self._noted(error)
+        finally:
+            self._ready.set()
+            self.end()
+
+    def _new_client(self) -> Client:
+        _quieten_sdk()
+        server = self._server
+        if server.build:
+            target = _build_quietly(server.build)
+        else:
+            transport: Any
+            if self._process:
+                transport = Stdio(self._process, self._max_bytes)
+            else:
+                from codexmcp.servers.remote import remote
+
+                auth = self._account.auth() if self._account else None
+                transport = remote(server, auth, self._max_bytes, sse=self._transport == "sse", on_end=self._on_hang_up)
+            self._wire = Wire(transport, interactive=self._interactive, on_end=self._on_hang_up)
+            target = self._wire.open()
+        return Client(
+            target,
+            mode=LATEST_MODERN_VERSION if self._mode == "stateless" else self._mode,
+            client_info=_identity(),
+            message_handler=self._on_message,
+            elicitation_callback=self._on_question,
+            elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
+            validate_tool_results=False,
+            cache=None,
+        )
+
+    def _noted(self, raised: Exception) -> BaseException:
+        error = unwrap(raised)
+        if self._account:
+            self._account.note_refusal(error)
+        return error
+
+    def _on_hang_up(self) -> None:
+        self._hung_up = True
+        self.end()
+
+    def end(self) -> None:
+        """Starts closing."""
+        self.alive = False
+        if self._closing is None:
+            self._closing = asyncio.create_task(self._close(), context=Context())
+            self._closing.add_done_callback(lambda _: self.closed.set_result(None))
+
+    async def close(self) -> None:
+        self.end()
+        await asyncio.shield(self.closed)
+
+    def kill(self) -> None:
+        self.end()
+        if self._process:
+            self._process.kill()
+
+    async def _close(self) -> None:
+        # When it is the transport that ended, the owner is about to learn why.
+        patient = self._ready.is_set() or self._hung_up
+        try:
+            self._leave.set()
+            if patient:
+                await asyncio.wait([self._owner], timeout=_GOODBYE_SECONDS)
+            # The first cancellation may only get as far as the SDK's farewell to a server that never answers.
+            for _ in range(2):
+                if self._owner.cancel():
+                    await asyncio.wait([self._owner], timeout=_GOODBYE_SECONDS)
+        finally:
+            if self._process:
+                await self._process.stop(gently=patient)
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._on_change()
+
+    async def _listen(self) -> None:
+        """A modern server tells only those who listen that its tools have changed."""
+        offered = self._client.server_capabilities.tools
+        if not (self.is_modern and (self._mode == "stateless" or (offered and offered.list_changed))):
+            return
+        pauses = iter(_RELISTEN_SECONDS)
+        missed = False
+        while True:
+            with suppress(Exception):
+                async with self._client.listen(tools_list_changed=True) as changes:
+                    if missed:
+                        self._on_change()
+                    async for _ in changes:
+                        pauses = iter(_RELISTEN_SECONDS)
+                        self._on_change()
+                    return
+            if (pause := next(pauses, None)) is None:
+                return
+            missed = True
+            await asyncio.sleep(pause)
+
+    async def _on_question(self, context: Any, params: Any) -> types.ElicitResult:
+        known = current_exchange.get()
+        calls = [known] if isinstance(known, Call) and known in self._calls else self._calls
+        return await answer(Elicitation(self._server.name, params.message, params.requested_schema), calls)
+
+    async def _fetch(self, request: Awaitable[BaseModel], exchange: Exchange) -> tuple[dict[str, Any], Any]:
+        """The result in its wire form, and the SDK's view of it."""
+        token = current_exchange.set(exchange)
+        exchange.sent = self._wire is None
+        try:
+            parsed = await request
+        finally:
+            current_exchange.reset(token)
+            if self._wire:
+                self._wire.pending.pop(exchange.id, None)
+        result, exchange.result = exchange.result, None
+        if result is None:
+            result = parsed.model_dump(by_alias=True, mode="json", exclude_none=True, exclude={"structured_content"})
+            result["structuredContent"] = getattr(parsed, "structured_content", None)
+        return result, parsed
+
+    def _lister(self) -> Lister:
+        return Lister(self._server.name, self._client, self._fetch, self._warn)
+
+    async def entries(self) -> list[dict[str, Any]]:
+        exchange = Exchange()
+        # In stateless mode nothing is known of its capabilities.
+        resourceful = self._mode == "stateless" or self._client.server_capabilities.resources is not None
+        try:
+            return await self._lister().entries(exchange, may_have_resources=resourceful)
+        except Exception as raised:
+            error = await self._settled(raised)
+            raise self._failures.of_start(error, exchange, "list its tools") from None
+
+    async def _settled(self, raised: Exception) -> BaseException:
+        """The real error, once a connection that it ended is closed and its server's last words are in."""
+        error = self._noted(raised)
+        if isinstance(error, SessionNotFoundError) or not self.alive:
+            await self.close()
+        return self._crash or error if isinstance(error, ConnectionClosedError) else error
+
+    async def call(
+        self,
+        tool: Tool,
+        method: str,
+        arguments: dict[str, Any],
+        seconds: float,
+        setting: str,
+        on_progress: OnProgress | None,
+        elicit: Elicit | None,
+    ) -> ToolResult:
+        call = Call(seconds, on_progress, elicit)
+        self._calls[call] = None
+        try:
+            async with call.clock:
+                result = await self._request(tool, method, arguments, call)
+        except Exception as raised:
+            call.end()
+            if call.clock.expired():
+                raise self._failures.unknown(tool.name, no_answer(seconds, setting)) from None
+            raise self._failures.of_call(tool.name, await self._settled(raised), call) from None
+        finally:
+            call.end()
+            del self._calls[call]
+        content, structured = result.get("content") or [], result.get("structuredContent")
+        if not (isinstance(content, list) and all(isinstance(block, dict) and "type" in block for block in content)):
+            raise self._failures.unknown(tool.name, "the content of its reply is not a list of blocks")
+        if self._wire is None and len(to_json(result)) > self._max_bytes:
+            raise self._failures.unknown(tool.name, oversized(self._max_bytes))
+        return ToolResult(content, structured, bool(result.get("isError")))
+
+    async def _request(self, tool: Tool, method: str, arguments: dict[str, Any], call: Call) -> dict[str, Any]:
+        if not self.alive:
+            raise _lost()
+        if method == resources.LIST:
+            lister = self._lister()
+            found = {"resources": await lister.items("resources", call)}
+            found["templates"] = await lister.items("resourceTemplates", call)
+            return {"content": [{"type": "text", "text": compact_json(found)}], "structuredContent": found}
+        if method == resources.READ:
+            read, _ = await self._fetch(self._client.read_resource(arguments.get("uri", "")), call)
+            return {"content": [resources.as_block(contents) for contents in read.get("contents") or ()]}
+        request = self._client.call_tool(tool.bare_name, arguments, progress_callback=call.progress)
+        return (await self._fetch(request, call))[0]
+
+
+def _lost() -> ConnectionClosedError:
+    return ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
+
+
+@cache
+def _identity() -> types.Implementation:
+    return types.Implementation(name="codexmcp", version=version("codexmcp"))
+
+
+def _quieten_sdk() -> None:
+    """With no handler at all, Python prints a logger's warnings. An application's own handlers still get them."""
+    for name in ("mcp", "client"):
+        if not (logger := logging.getLogger(name)).handlers:
+            logger.addHandler(logging.NullHandler())
+
+
+def _build_quietly(build: Callable[[], Any]) -> Any:
+    """A new MCPServer points every logger of the process at stderr, unless the root logger has a handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        return build()
+    finally:
+        logging.root.removeHandler(placeholder)

@@ -1,0 +1,138 @@
+"""A stdio server's process. It is started with a minimal environment, and neither it nor its children outlive us."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+from codexmcp.config.settings import ServerConfig
+
+_INHERITED = re.compile(
+    "HOME|LOGNAME|PATH|SHELL|TERM|USER|TZ|LANG|LANGUAGE|LC_[A-Z]+|TMPDIR|TMP|TEMP"
+    "|(?i:(HTTP|HTTPS|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+)
+_TAIL_BYTES = 4096
+_GRACE_SECONDS = 1.0
+"""How long a server gets to leave once its input is closed, and again after SIGTERM."""
+# The pipe that it reads closes when we die, however we die.
+_WATCHDOG = 'read -r _; kill -s TERM -- "-$1" && sleep 1 && kill -s KILL -- "-$1"'
+
+
+def environment(server: ServerConfig) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)} | dict(server.env)
+
+
+class Process:
+    """Starting one needs no event loop, so that it can get ready while we import the SDK."""
+
+    def __init__(self, server: ServerConfig) -> None:
+        pipe, null = subprocess.PIPE, subprocess.DEVNULL
+        self._child = subprocess.Popen(
+            [server.command, *server.args],
+            bufsize=0,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=server.cwd,
+            env=environment(server),
+            start_new_session=True,
+        )
+        assert self._child.stdin and self._child.stdout and self._child.stderr
+        self.stdin, self.stdout, self._stderr = self._child.stdin, self._child.stdout, self._child.stderr
+        self._groups = {self._child.pid}
+        self._tail = b""
+        try:
+            self._watchdog = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHDOG, "codexmcp-watchdog", str(self._child.pid)],
+                stdin=pipe,
+                stdout=null,
+                stderr=null,
+                cwd="/",
+                env={"PATH": os.defpath},
+                start_new_session=True,
+            )
+        except BaseException:
+            with self._child:
+                self.kill()
+            raise
+        for file in (self.stdin, self.stdout, self._stderr):
+            os.set_blocking(file.fileno(), False)
+        self._exit: Future[int] = Future()
+        self._exit.set_running_or_notify_cancel()
+        threading.Thread(target=self._reap, name=f"codexmcp-{server.name}", daemon=True).start()
+
+    def _reap(self) -> None:
+        code = self._child.wait()
+        self.kill()
+        with self._watchdog:
+            self._watchdog.kill()
+        self._exit.set_result(code)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.returncode
+
+    def exited(self) -> asyncio.Future[int]:
+        """Done when the server has ended, even if a child of its own kept its output open."""
+        return asyncio.wrap_future(self._exit)
+
+    def drain_stderr(self) -> None:
+        asyncio.get_running_loop().add_reader(self._stderr, self._read_stderr)
+
+    def _read_stderr(self) -> None:
+        chunk = self._stderr.read(65536)
+        if chunk:
+            self.overhear(chunk)
+        elif chunk is not None:
+            asyncio.get_running_loop().remove_reader(self._stderr)
+
+    def overhear(self, output: bytes | bytearray) -> None:
+        self._tail = (self._tail + output[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+
+    @property
+    def tail(self) -> str:
+        """The end of its stderr, and of whatever else it printed that was no message."""
+        return self._tail.decode(errors="replace")
+
+    async def stop(self, *, gently: bool = True) -> None:
+        loop = asyncio.get_running_loop()
+        exited = self.exited()
+        try:
+            if not exited.done():
+                self._groups |= _groups_below(self._child.pid)
+            loop.remove_writer(self.stdin)
+            self.stdin.close()
+            if gently:
+                await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+            self.kill(signal.SIGTERM)
+            await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+        finally:
+            self.kill()
+            self._read_stderr()
+            for file in (self.stdout, self._stderr):
+                loop.remove_reader(file)
+                file.close()
+        await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+
+    def kill(self, sign: signal.Signals = signal.SIGKILL) -> None:
+        groups = self._groups
+        if sign == signal.SIGKILL:
+            self._groups = set()  # Their numbers may soon be somebody else's.
+        for group in list(groups):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, sign)
+
+
+def _groups_below(pid: int) -> set[int]:
+    """The process groups of its descendants, which may have left its own. Only Linux lists them."""
+    groups: set[int] = set()
+    with suppress(OSError):
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, children.read_text().split()):
+                groups |= {os.getpgid(child), *_groups_below(child)}
+    return groups

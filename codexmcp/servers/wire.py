@@ -1,0 +1,131 @@
+"""Stands between the SDK's session and any transport, to see what became of each request.
+
+Results are taken off the wire here, and the session gets an empty one in their place. It would validate them
+whole, which is slow for a large result and loses all of a listing or a result over one malformed part.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
+from typing import Any, Self
+
+from mcp.client import Transport
+from mcp.shared.message import SessionMessage
+from mcp.types import CLIENT_CAPABILITIES_META_KEY, JSONRPCError, JSONRPCRequest, JSONRPCResponse
+from pydantic_core import to_json
+
+UNUSABLE = "Unusable reply: "
+"""Starts the error that a transport gives in place of a reply that it had to throw away."""
+_ITEMS = {
+    "tools/call": "content",
+    "tools/list": "tools",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+    "resources/read": "contents",
+}
+_COMPLETE = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+
+
+@dataclass(eq=False)
+class Exchange:
+    """What the wire and the transports know of a request, and the SDK does not tell."""
+
+    sent: bool = False
+    id: int | str | None = None
+    result: dict[str, Any] | None = None
+    http_status: int | None = None
+    """Of a refusal."""
+
+
+current_exchange: ContextVar[Exchange | None] = ContextVar("current_exchange", default=None)
+
+
+def oversized(max_bytes: int) -> str:
+    return f"its reply is larger than {max_bytes / 2**20:,.10g} MB (to allow more, raise limits.max_result_mb)"
+
+
+class Wire:
+    """Both streams of a transport."""
+
+    def __init__(self, transport: Transport, *, interactive: bool, on_end: Callable[[], None]) -> None:
+        self._transport = transport
+        self._interactive = interactive
+        self._on_end = on_end
+        self.pending: dict[int | str | None, tuple[Exchange, str]] = {}
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[tuple[Self, Self]]:
+        async with self._transport as (self._reader, self._writer):
+            yield self, self
+
+    async def send(self, item: SessionMessage, /) -> None:
+        request, exchange = item.message, current_exchange.get()
+        if isinstance(request, JSONRPCRequest):
+            if not self._interactive and request.params:
+                _withhold_elicitation(request.params)
+            if exchange and request.method in _ITEMS:
+                exchange.id, exchange.result = request.id, None
+                self.pending[request.id] = exchange, _ITEMS[request.method]
+        await self._writer.send(item)
+
+    async def receive(self) -> SessionMessage | Exception:
+        return await anext(self)
+
+    async def __anext__(self) -> SessionMessage | Exception:
+        try:
+            item = await anext(self._reader)
+        except StopAsyncIteration:
+            self._on_end()
+            raise
+        if isinstance(item, Exception):
+            return item
+        reply = item.message
+        if isinstance(reply, JSONRPCResponse | JSONRPCError) and (waiting := self.pending.pop(_id(reply.id), None)):
+            exchange, key = waiting
+            if isinstance(reply, JSONRPCResponse) and reply.result.get("resultType") in ("complete", None):
+                exchange.result = reply.result
+                items = _with_headers(reply.result.get(key)) if key == "tools" else []
+                item.message = JSONRPCResponse(jsonrpc="2.0", id=reply.id, result={key: items, **_COMPLETE})
+        return item
+
+    @property
+    def last_context(self) -> Context | None:
+        """Over HTTP, this lets the SDK answer a server's question in the context of the call that caused it."""
+        return getattr(self._reader, "last_context", None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """The transport closes its own streams."""
+
+
+def _id(echoed: int | str | None) -> int | str | None:
+    """Some servers echo a number as a string."""
+    return int(echoed) if isinstance(echoed, str) and echoed.isdecimal() and len(echoed) < 20 else echoed
+
+
+def _withhold_elicitation(params: dict[str, Any]) -> None:
+    """The SDK offers it whenever there is a callback, and we need one to decline the servers that ask regardless."""
+    offered = params.get("capabilities") or params.get("_meta", {}).get(CLIENT_CAPABILITIES_META_KEY, {})
+    offered.pop("elicitation", None)
+
+
+def mirrors_headers(tool: dict[str, Any]) -> bool:
+    """Whether the tool wants some arguments copied into HTTP headers, which is the session's job."""
+    return isinstance(schema := tool.get("inputSchema"), dict) and b'"x-mcp-header"' in to_json(schema)
+
+
+def _with_headers(tools: Any) -> list[dict[str, Any]]:
+    return [
+        {"name": tool["name"], "inputSchema": {**tool["inputSchema"], "type": "object"}}
+        for tool in (tools if isinstance(tools, list) else ())
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str) and mirrors_headers(tool)
+    ]
