@@ -1,7 +1,8 @@
 """Reading what people wrote, and writing so that a crash or a full disk leaves the old file whole."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from codexmcp.errors import StoreError, UsageError
@@ -60,3 +61,19 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
         with suppress(OSError):
             draft.unlink()
         raise StoreError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other processes out of a read-change-write of a file in the home folder."""
+    from filelock import FileLock
+
+    lock = FileLock(private_folder(path.parent) / f"{path.stem}.lock", timeout=60, mode=0o600)
+    try:
+        lock.acquire(poll_interval=0.005)
+    except OSError as error:
+        raise StoreError(f"Cannot lock {path}: {error.strerror or 'another process holds it'}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
