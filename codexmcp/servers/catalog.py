@@ -18,6 +18,7 @@ from codexmcp.text import compact_json, did_you_mean, matches
 
 MAX_AGE_SECONDS = 24 * 3600
 _VERSION = 1
+_ENTRY_KEYS = {"name", "description", "input", "output", "read_only"}
 _SCRIPTS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".mts", ".jar", ".dll", ".sh", ".rb", ".php", ".go")
 
 
@@ -37,9 +38,9 @@ class Record:
 
     @classmethod
     def load(cls, path: Path) -> "Record":
-        with suppress(OSError, ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError, AttributeError):
             record = cls(**json.loads(path.read_bytes()))
-            if record.version == _VERSION:
+            if record.version == _VERSION and all(entry.keys() >= _ENTRY_KEYS for entry in record.tools or ()):
                 return record
         return cls()
 

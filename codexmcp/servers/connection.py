@@ -23,7 +23,7 @@ from codexmcp.servers.listing import Lister
 from codexmcp.servers.process import Process
 from codexmcp.servers.stdio import Stdio
 from codexmcp.servers.tool import Elicit, Elicitation, OnProgress, Tool, ToolResult
-from codexmcp.servers.wire import Exchange, Wire, current_exchange, oversized
+from codexmcp.servers.wire import TURNED_AWAY, Exchange, Wire, current_exchange, oversized
 from codexmcp.text import compact_json
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Connection:
             return False
         if self._transport == "stdio":
             return True
-        return self._opening.sent and status_of(self._crash, self._opening) not in (401, 403, 429)
+        return self._opening.sent and status_of(self._crash, self._opening) not in TURNED_AWAY
 
     async def opened(self) -> None:
         await self._ready.wait()
@@ -240,9 +240,17 @@ class Connection:
     async def _settled(self, raised: Exception) -> BaseException:
         """The real error, once a connection that it ended is closed and its server's last words are in."""
         error = self._noted(raised)
-        if isinstance(error, SessionNotFoundError) or not self.alive:
+        if isinstance(error, SessionNotFoundError):
+            self.alive = False
+            self._end_if_drained()
+        elif self._closing or (self._process and isinstance(error, ConnectionClosedError)):
             await self.close()
         return self._crash or error if isinstance(error, ConnectionClosedError) else error
+
+    def _end_if_drained(self) -> None:
+        """A lost session stays open until each of its calls has heard for itself that it did not run."""
+        if not (self.alive or self._calls):
+            self.end()
 
     async def call(
         self,
@@ -267,6 +275,7 @@ class Connection:
         finally:
             call.end()
             del self._calls[call]
+            self._end_if_drained()
         content, structured = result.get("content") or [], result.get("structuredContent")
         if not (isinstance(content, list) and all(isinstance(block, dict) and "type" in block for block in content)):
             raise self._failures.unknown(tool.name, "the content of its reply is not a list of blocks")

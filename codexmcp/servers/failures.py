@@ -18,6 +18,7 @@ from codexmcp.text import printable, shorten
 # The SDK makes up errors of its own, which look like a server's in all but their wording.
 _UNREADABLE = ("Failed to parse", "SSE stream failed", "Unexpected content type", "server answered a request with 202")
 _BARE_STATUS = ("Server returned an error response", "Not Found", "Session terminated")
+_REFUSALS = set(range(400, 500)) - {408, 499}  # A proxy gives these two when it has stopped waiting.
 _QUOTED_CHARS = 600
 
 
@@ -55,7 +56,7 @@ class Failures:
         why, status = self._why(error, exchange), exchange.http_status or 0
         if isinstance(error, SessionNotFoundError) or (isinstance(error, ConnectionClosedError) and not exchange.sent):
             return NotDeliveredError(self._sentence(f"{tool} did not reach server {self._server.name!r}", why))
-        if not exchange.sent or 400 <= status < 500 or is_oauth(error) or _is_servers_own(error):
+        if not exchange.sent or status in _REFUSALS or is_oauth(error) or _is_servers_own(error):
             return ToolError(self._sentence(f"{tool} failed on server {self._server.name!r}", why, quote=False))
         return self.unknown(tool, why)
 
@@ -73,7 +74,7 @@ class Failures:
     def _masked(self, text: str) -> str:
         """Done before the text is cut, as half a secret would no longer be recognised."""
         for secret in sorted(secrets_of(self._server), key=len, reverse=True):
-            text = text.replace(secret, "[secret]")
+            text = text.replace(secret, "[secret hidden]")
         return text
 
     def _why(self, error: BaseException, exchange: Exchange) -> str:
@@ -89,7 +90,7 @@ class Failures:
             return f"{why}. {login}, or give it a key in `headers`" if status == 401 else why
         network = error.__cause__ if isinstance(error, MCPError) else error
         if isinstance(network, httpx2.RequestError):
-            if "size" in str(network) and isinstance(network, httpx2.SSEError):
+            if "byte limit" in str(network):
                 return oversized(self._max_bytes)
             host = httpx2.URL(self._server.url).netloc.decode()  # The rest of a URL may hold a key.
             return f"the connection to {host} failed ({str(network) or type(network).__name__})"
@@ -99,7 +100,7 @@ class Failures:
                 return "the connection was lost"
             return f"it exited with status {code}" if code >= 0 else f"it was ended by signal {-code}"
         if isinstance(error, MCPError):
-            if error.message.startswith("SSE stream failed") and "size" in error.message:
+            if error.message.startswith("SSE stream failed") and "byte limit" in error.message:
                 return oversized(self._max_bytes)
             if not _is_servers_own(error):
                 return shorten(error.message.removeprefix(UNUSABLE), 300)

@@ -29,7 +29,8 @@ class Hub:
 
     def _link(self, server: ServerConfig) -> Link:
         if server.problem:
-            raise ToolError(f"Server {server.name!r} cannot start: {server.problem}")
+            named = repr(server.name) in server.problem
+            raise ToolError(server.problem if named else f"Server {server.name!r} cannot start: {server.problem}")
         # The fingerprint leaves credentials out, but two sets of them must not share a connection.
         key = server.fingerprint, server.mode, *server.env.values(), *server.headers.values(), *server.oauth.values()
         if (link := self._links.get(key)) is None:

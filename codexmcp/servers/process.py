@@ -13,7 +13,8 @@ from pathlib import Path
 from codexmcp.config.settings import ServerConfig
 
 _INHERITED = re.compile(
-    "HOME|LOGNAME|PATH|SHELL|TERM|USER|TZ|LANG|LANGUAGE|LC_[A-Z]+|TMPDIR|TMP|TEMP"
+    "HOME|LOGNAME|PATH|SHELL|TERM|USER|TZ|LANG|LANGUAGE|TMPDIR|TMP|TEMP"
+    "|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"
     "|(?i:(HTTP|HTTPS|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
 )
 _TAIL_BYTES = 4096
@@ -103,13 +104,12 @@ class Process:
         loop = asyncio.get_running_loop()
         exited = self.exited()
         try:
-            if not exited.done():
-                self._groups |= _groups_below(self._child.pid)
+            self._find_strays()
             loop.remove_writer(self.stdin)
             self.stdin.close()
             if gently:
                 await asyncio.wait([exited], timeout=_GRACE_SECONDS)
-            self.kill(signal.SIGTERM)
+            self._signal(signal.SIGTERM)
             await asyncio.wait([exited], timeout=_GRACE_SECONDS)
         finally:
             self.kill()
@@ -119,11 +119,17 @@ class Process:
                 file.close()
         await asyncio.wait([exited], timeout=_GRACE_SECONDS)
 
-    def kill(self, sign: signal.Signals = signal.SIGKILL) -> None:
-        groups = self._groups
-        if sign == signal.SIGKILL:
-            self._groups = set()  # Their numbers may soon be somebody else's.
-        for group in list(groups):
+    def kill(self) -> None:
+        self._find_strays()
+        self._signal(signal.SIGKILL)
+        self._groups = set()  # Their numbers may soon be somebody else's.
+
+    def _find_strays(self) -> None:
+        if self.exit_code is None:
+            self._groups = self._groups | _groups_below(self._child.pid)
+
+    def _signal(self, sign: signal.Signals) -> None:
+        for group in self._groups:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, sign)
 
@@ -135,4 +141,4 @@ def _groups_below(pid: int) -> set[int]:
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in map(int, children.read_text().split()):
                 groups |= {os.getpgid(child), *_groups_below(child)}
-    return groups
+    return groups - {os.getpgrp()}

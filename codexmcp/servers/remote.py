@@ -11,7 +11,7 @@ from mcp.types import PARSE_ERROR
 from pydantic_core import to_json
 
 from codexmcp.config.settings import ServerConfig
-from codexmcp.servers.wire import UNUSABLE, current_exchange, oversized
+from codexmcp.servers.wire import TURNED_AWAY, UNUSABLE, current_exchange, oversized
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.UnsupportedProtocol)
 
@@ -38,9 +38,13 @@ class _Client(httpx2.AsyncClient):
             exchange.sent = not isinstance(error, _NEVER_SENT)
             self.on_failed_post()
             raise
-        exchange.http_status = response.status_code if response.is_error else None
         if response.is_error:
+            # A probe that was turned away is followed by a handshake, whose failure says less.
+            if exchange.http_status not in TURNED_AWAY:
+                exchange.http_status = response.status_code
             self.on_failed_post()
+        else:
+            exchange.http_status = None
         if response.is_redirect or "text/event-stream" in response.headers.get("content-type", "").lower():
             return response
         return await self._bounded(response, exchange.id)

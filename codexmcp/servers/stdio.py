@@ -11,7 +11,16 @@ from typing import Any, Self
 
 import anyio
 from mcp.shared.message import SessionMessage
-from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse, jsonrpc_message_adapter
+from mcp.types import (
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    ErrorData,
+    JSONRPCError,
+    JSONRPCMessage,
+    JSONRPCRequest,
+    JSONRPCResponse,
+    jsonrpc_message_adapter,
+)
 from pydantic_core import from_json
 
 from codexmcp.quick_import import collector_paused
@@ -20,6 +29,8 @@ from codexmcp.servers.wire import UNUSABLE, current_exchange, oversized
 
 _SMALL, _LARGE = 2**16, 2**20
 _EDGE = 200
+_PROBE_SECONDS = 2
+_NUDGE = "codexmcp-nudge"
 _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
 # Servers put a reply's id first or last, so it can be found in one that cannot be parsed.
 _VERSION = rb'\s*"jsonrpc"\s*:\s*"2\.0"\s*'
@@ -42,6 +53,8 @@ class Stdio:
         self._inbox: deque[SessionMessage] = deque()
         self._arrival: asyncio.Future[None] | None = None
         self._ended = False
+        self._probe: int | str | None = None
+        """The id of an unanswered server/discover."""
 
     async def __aenter__(self) -> tuple[Self, Self]:
         self._process.drain_stderr()
@@ -55,15 +68,28 @@ class Stdio:
     async def send(self, item: SessionMessage, /) -> None:
         if self._ended:
             raise anyio.ClosedResourceError
-        idle = not self._unsent
-        self._unsent += item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-        if idle:
-            if not self._write():
-                raise anyio.BrokenResourceError
-            if self._unsent:
-                self._loop.add_writer(self._process.stdin, self._write_rest)
+        message = item.message
+        self._queue(message)
+        if self._ended:
+            raise anyio.BrokenResourceError
         if exchange := current_exchange.get():
             exchange.sent = True
+        if isinstance(message, JSONRPCRequest) and message.method == "server/discover":
+            self._probe = message.id
+            self._loop.call_later(_PROBE_SECONDS, self._nudge)
+
+    def _nudge(self) -> None:
+        """The SDK gives a silent probe ten seconds. A ping tells a server that is slow to start from the others:
+        one that ignored the probe answers the ping first, and one that the probe broke exits on reading it.
+        """
+        if self._probe is not None and not self._ended:
+            self._queue(JSONRPCRequest(jsonrpc="2.0", id=_NUDGE, method="ping"))
+
+    def _queue(self, message: JSONRPCMessage) -> None:
+        idle = not self._unsent
+        self._unsent += message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+        if idle and self._write() and self._unsent:
+            self._loop.add_writer(self._process.stdin, self._write_rest)
 
     def _write(self) -> bool:
         try:
@@ -86,7 +112,18 @@ class Stdio:
                 raise StopAsyncIteration
             self._arrival = self._loop.create_future()
             await self._arrival
-        return self._inbox.popleft()
+        item = self._inbox.popleft()
+        if self._probe is not None and isinstance(item.message, JSONRPCResponse | JSONRPCError):
+            if item.message.id == _NUDGE:
+                # A server that handles requests concurrently may yet answer the probe.
+                self._loop.call_later(_PROBE_SECONDS / 4, self._fail, self._probe, METHOD_NOT_FOUND, "No answer")
+            self._probe = None
+        return item
+
+    def _fail(self, request_id: int | str, code: int, why: str) -> None:
+        error = ErrorData(code=code, message=why)
+        self._inbox.append(SessionMessage(JSONRPCError(jsonrpc="2.0", id=request_id, error=error)))
+        self._wake()
 
     def _wake(self) -> None:
         if self._arrival and not self._arrival.done():
@@ -165,8 +202,7 @@ class Stdio:
         """Fails the request that the line answers, if that can be told."""
         found = _FIRST_ID.match(line[:_EDGE]) or (_REPLY.match(line[:_EDGE]) and _LAST_ID.search(line[-_EDGE:]))
         if found:
-            error = ErrorData(code=PARSE_ERROR, message=UNUSABLE + why)
-            self._inbox.append(SessionMessage(JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error)))
+            self._fail(int(found[1]), PARSE_ERROR, UNUSABLE + why)
         return bool(found)
 
 

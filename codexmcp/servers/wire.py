@@ -17,6 +17,8 @@ from pydantic_core import to_json
 
 UNUSABLE = "Unusable reply: "
 """Starts the error that a transport gives in place of a reply that it had to throw away."""
+TURNED_AWAY = (401, 403, 429)
+"""HTTP statuses that are about who asks, so that another mode or transport would fare no better."""
 _ITEMS = {
     "tools/call": "content",
     "tools/list": "tools",

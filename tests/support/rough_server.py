@@ -1,0 +1,114 @@
+"""A legacy MCP server written without the SDK, so that it starts at once and can misbehave in every way."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+NAMES = "echo env pid spawn die hang raw refuse noisy ask offered"
+
+
+def tool(name, **fields):
+    return {"name": name, "inputSchema": {"type": "object"}, **fields}
+
+
+def text(value):
+    return {"content": [{"type": "text", "text": value if isinstance(value, str) else json.dumps(value)}]}
+
+
+def log(word):
+    with Path("log").open("a") as file:
+        file.write(word + "\n")
+
+
+def write(line):
+    sys.stdout.write(line)
+    sys.stdout.flush()
+
+
+def listing(cursor):
+    """A file `pages.json` maps each cursor to its page, the first under the empty one."""
+    if Path("pages.json").exists():
+        return json.loads(Path("pages.json").read_text())[cursor or ""]
+    return {"tools": [tool(name) for name in NAMES.split()]}
+
+
+def call(request_id, name, arguments, offered):
+    match name:
+        case "env":
+            return text(dict(os.environ))
+        case "pid":
+            return text(os.getpid())
+        case "offered":
+            return text(offered)
+        case "spawn":
+            return text(subprocess.Popen(["sleep", "120"], start_new_session=arguments.get("detached", False)).pid)
+        case "die":
+            print(arguments.get("words", "out of luck"), file=sys.stderr, flush=True)
+            os._exit(3)
+        case "hang":
+            return None
+        case "raw":
+            padding = "x" * arguments.get("padding", 0)
+            return write(arguments["line"].replace("ID", str(request_id)).replace("PAD", padding) + "\n")
+        case "noisy":
+            sys.stderr.write("grumble " * 500_000)
+            write('plain\n\n{"level": "info"}\n[1]\n42\n{"id": ' + str(request_id) + ', "note": "log"}\nno newline')
+        case "ask":
+            schema = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "integer", "default": 7}}}
+            params = {"message": "Well?", "requestedSchema": schema}
+            write(json.dumps({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": params}) + "\n")
+            return text(json.loads(sys.stdin.readline()).get("result"))
+    return text(arguments)
+
+
+def reply_to(message, state):
+    method, params = message.get("method"), message.get("params", {})
+    if "id" not in message or not method:
+        return None
+    reply = {"jsonrpc": "2.0", "id": message["id"]}
+    if method == "initialize":
+        state["offered"] = params["capabilities"]
+        info = {"name": "rough", "version": "1"}
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+    elif method == "tools/list":
+        result = listing(params.get("cursor"))
+    elif method == "ping":
+        result = {}
+    elif method != "tools/call":
+        return {**reply, "error": {"code": -32601, "message": "No such method"}}
+    elif params["name"] == "refuse":
+        return {**reply, "error": {"code": -32000, "message": "Not today"}}
+    else:
+        result = call(message["id"], params["name"], params.get("arguments", {}), state.get("offered"))
+    return None if result is None else {**reply, "result": result}
+
+
+def main(flags):
+    log("start")
+    Path(f"pid-{os.getpid()}").touch()
+    if "--stubborn" in flags:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if "--crash" in flags:
+        sys.exit(f"\x1b[31mcannot log in with {os.environ.get('API_TOKEN')}")
+    state = {}
+    for line in sys.stdin:
+        message = json.loads(line)
+        log(message.get("method", "reply"))
+        is_probe = message.get("method") == "server/discover"
+        if is_probe and "--probe-kills" in flags:
+            sys.exit("unknown request")
+        if "--mute" in flags or (is_probe and "--probe-ignored" in flags):
+            continue
+        if reply := reply_to(message, state):
+            write(json.dumps(reply) + "\n")
+    log("eof")
+    if "--stubborn" in flags:
+        time.sleep(120)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
