@@ -17,6 +17,7 @@ from codexmcp.servers.tool import Tool
 from codexmcp.text import compact_json, did_you_mean, matches
 
 MAX_AGE_SECONDS = 24 * 3600
+_KEEP_SECONDS = 90 * 24 * 3600
 _VERSION = 1
 _ENTRY_KEYS = {"name", "description", "input", "output", "read_only"}
 _SCRIPTS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".mts", ".jar", ".dll", ".sh", ".rb", ".php", ".go")
@@ -56,6 +57,14 @@ class Record:
     @property
     def same_program(self) -> bool:
         return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+
+
+def prune(folder: Path) -> None:
+    """Deletes the records of definitions that have not been used for a long time."""
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if time.time() - path.stat().st_mtime > _KEEP_SECONDS:
+                path.unlink()
 
 
 def _stamp(path: str) -> list[int]:

@@ -116,6 +116,7 @@ class Connection:
         if server.build:
             target = _build_quietly(server.build)
         else:
+            self._wire = wire = Wire(interactive=self._interactive, on_end=self._on_hang_up)
             transport: Any
             if self._process:
                 transport = Stdio(self._process, self._max_bytes)
@@ -123,9 +124,8 @@ class Connection:
                 from codexmcp.servers.remote import remote
 
                 auth = self._account.auth() if self._account else None
-                transport = remote(server, auth, self._max_bytes, sse=self._transport == "sse", on_end=self._on_hang_up)
-            self._wire = Wire(transport, interactive=self._interactive, on_end=self._on_hang_up)
-            target = self._wire.open()
+                transport = remote(server, wire, auth, self._max_bytes, sse=self._transport == "sse")
+            target = wire.open(transport)
         return Client(
             target,
             mode=LATEST_MODERN_VERSION if self._mode == "stateless" else self._mode,

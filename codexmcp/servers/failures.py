@@ -54,6 +54,8 @@ class Failures:
         if isinstance(error, CodexError):
             return error
         why, status = self._why(error, exchange), exchange.http_status or 0
+        if exchange.accepted and not _is_servers_own(error):
+            return self.unknown(tool, why)
         if isinstance(error, SessionNotFoundError) or (isinstance(error, ConnectionClosedError) and not exchange.sent):
             return NotDeliveredError(self._sentence(f"{tool} did not reach server {self._server.name!r}", why))
         if not exchange.sent or status in _REFUSALS or is_oauth(error) or _is_servers_own(error):

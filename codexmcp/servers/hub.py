@@ -65,19 +65,22 @@ class Hub:
             seconds, setting = self._limits.tool_seconds, "limits.tool_seconds or CODEXMCP_TOOL_SECONDS"
         else:
             seconds, setting = server.tool_seconds, "this server's tool_seconds"
-        for last_try in (False, True):
+
+        async def attempt() -> ToolResult:
             connection = await link.connected_for(server, tool)
             method = link.methods.get(tool.bare_name, "tools/call")
-            try:
-                return await connection.call(tool, method, arguments, seconds, setting, on_progress, elicit)
-            except NotDeliveredError:
-                if last_try:
-                    raise
-        raise AssertionError("unreachable")
+            return await connection.call(tool, method, arguments, seconds, setting, on_progress, elicit)
+
+        try:
+            return await attempt()
+        except NotDeliveredError:
+            return await attempt()
 
     async def login(self, server: ServerConfig, open_url: Callable[[str], Awaitable[None]]) -> None:
         """Has the user authorize us in a browser, and stores the tokens."""
         link = self._remote_link(server)
+        if not link.can_log_in:
+            raise UsageError(f"Server {server.name!r} has an Authorization header. Remove it to log in instead.")
         account = link.account()
         if not account.was_refused:
             # Connecting draws out the server's challenge, which says where to log in and for which scopes.

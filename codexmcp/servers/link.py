@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from codexmcp.config.settings import ServerConfig
 from codexmcp.errors import ToolError
 from codexmcp.quick_import import import_quickly
-from codexmcp.servers.catalog import MAX_AGE_SECONDS, Record, program_stamps, tools_of
+from codexmcp.servers.catalog import MAX_AGE_SECONDS, Record, program_stamps, prune, tools_of
 from codexmcp.servers.process import Process
 from codexmcp.servers.tool import Tool
 
@@ -28,6 +28,7 @@ _SLOT_SECONDS = 5
 _MAX_IDLE = 8
 _SEARCH_HOLDOFF = 10
 """A failed start is not repeated for as long as it took; for a mere listing, that many times as long."""
+_MAX_LISTINGS = 3
 _RESAVE_SECONDS = 3600
 
 
@@ -43,7 +44,12 @@ class Shared:
     connections: set["Connection"] = field(default_factory=set)
     idle: set["Link"] = field(default_factory=set)
     """Running, though so far only listed."""
+    pruned: bool = False
     closed: bool = False
+
+    def track(self, connection: "Connection") -> None:
+        self.connections.add(connection)
+        connection.closed.add_done_callback(lambda _: self.connections.discard(connection))
 
 
 class Link:
@@ -113,6 +119,9 @@ class Link:
     def _save(self) -> None:
         if self._path:
             self._record.save(self._path)
+            if not self._shared.pruned:
+                self._shared.pruned = True
+                prune(self._path.parent)
 
     async def _update(self, *, live: bool) -> None:
         """Connects if need be, and lists. Callers share one attempt, which none of them can cancel."""
@@ -175,7 +184,11 @@ class Link:
         before = record.route, record.stamps, record.timed_out_at
         try:
             async with asyncio.timeout(server.startup_seconds):
-                entries, changes = await self._list()
+                # Some servers announce a change as they start, which would leave their catalog always stale.
+                for _ in range(_MAX_LISTINGS):
+                    entries, changes = await self._list()
+                    if changes == self._changes:
+                        break
         except TimeoutError:
             assert self.connection
             error = self.connection.timed_out(server.startup_seconds)
@@ -237,14 +250,13 @@ class Link:
                 self._server,
                 route,
                 process,
-                self.account() if self._server.url and self.account_folder.is_dir() else None,
+                self.account() if self.can_log_in and self.account_folder.is_dir() else None,
                 max_bytes=shared.max_bytes,
                 interactive=shared.interactive,
                 on_change=self._on_change,
                 warn=shared.warn,
             )
-            shared.connections.add(connection)
-            connection.closed.add_done_callback(lambda _, gone=connection: shared.connections.discard(gone))  # type: ignore[misc]
+            shared.track(connection)
             try:
                 await connection.opened()
             except ToolError as error:
@@ -268,6 +280,10 @@ class Link:
             else:
                 why = f"{server.command!r} cannot be run ({getattr(error, 'strerror', error)})"
             raise ToolError(f"Server {server.name!r} did not start: {why}.") from None
+
+    @property
+    def can_log_in(self) -> bool:
+        return bool(self._server.url) and "authorization" not in map(str.lower, self._server.headers)
 
     @property
     def account_folder(self) -> Path:

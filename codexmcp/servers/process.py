@@ -8,6 +8,7 @@ import subprocess
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from codexmcp.config.settings import ServerConfig
@@ -78,6 +79,7 @@ class Process:
     def exit_code(self) -> int | None:
         return self._child.returncode
 
+    @cached_property
     def exited(self) -> asyncio.Future[int]:
         """Done when the server has ended, even if a child of its own kept its output open."""
         return asyncio.wrap_future(self._exit)
@@ -102,22 +104,22 @@ class Process:
 
     async def stop(self, *, gently: bool = True) -> None:
         loop = asyncio.get_running_loop()
-        exited = self.exited()
+        self._find_strays()
+        loop.remove_writer(self.stdin)
+        self.stdin.close()
         try:
-            self._find_strays()
-            loop.remove_writer(self.stdin)
-            self.stdin.close()
             if gently:
-                await asyncio.wait([exited], timeout=_GRACE_SECONDS)
-            self._signal(signal.SIGTERM)
-            await asyncio.wait([exited], timeout=_GRACE_SECONDS)
+                await asyncio.wait([self.exited], timeout=_GRACE_SECONDS)
+            for sign in (signal.SIGTERM, signal.SIGKILL):
+                self._signal(sign)
+                await asyncio.wait([self.exited], timeout=_GRACE_SECONDS)
         finally:
             self.kill()
+            self.exited.cancel()  # The loop may be gone by the time that the thread has news for it.
             self._read_stderr()
             for file in (self.stdout, self._stderr):
                 loop.remove_reader(file)
                 file.close()
-        await asyncio.wait([exited], timeout=_GRACE_SECONDS)
 
     def kill(self) -> None:
         self._find_strays()

@@ -1,23 +1,23 @@
 """The SDK's two HTTP transports, on a client that bounds a reply and reports what the SDK would hide."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import PARSE_ERROR
+from mcp.types import PARSE_ERROR, JSONRPCResponse
 from pydantic_core import to_json
 
 from codexmcp.config.settings import ServerConfig
-from codexmcp.servers.wire import TURNED_AWAY, UNUSABLE, current_exchange, oversized
+from codexmcp.servers.wire import LARGE_BYTES, TURNED_AWAY, UNUSABLE, Wire, current_exchange, oversized, parse
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.UnsupportedProtocol)
 
 
 class _Client(httpx2.AsyncClient):
-    def __init__(self, server: ServerConfig, auth: httpx2.Auth | None, max_bytes: int) -> None:
+    def __init__(self, server: ServerConfig, wire: Wire, auth: httpx2.Auth | None, max_bytes: int, sse: bool) -> None:
         super().__init__(
             headers=dict(server.headers),
             auth=auth,
@@ -25,48 +25,88 @@ class _Client(httpx2.AsyncClient):
             timeout=httpx2.Timeout(None, connect=server.startup_seconds),
             limits=httpx2.Limits(max_connections=None),
         )
+        self._wire = wire
         self._max_bytes = max_bytes
-        self.on_failed_post: Callable[[], None] = lambda: None
+        self._sse = sse
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        exchange = current_exchange.get()
-        if request.method != "POST" or exchange is None:
-            return await super().send(request, **options)
+        exchange = current_exchange.get() if request.method == "POST" else None
         try:
             response = await super().send(request, **options)
         except httpx2.RequestError as error:
-            exchange.sent = not isinstance(error, _NEVER_SENT)
-            self.on_failed_post()
+            if exchange:
+                exchange.sent = exchange.accepted or not isinstance(error, _NEVER_SENT)
+            self._on_failure(request)
             raise
+        # A probe that was turned away is followed by a handshake, whose failure says less.
+        if exchange and not (response.is_error and exchange.http_status in TURNED_AWAY):
+            exchange.http_status = response.status_code if response.is_error else None
+        if exchange and response.is_success:
+            exchange.accepted = True
         if response.is_error:
-            # A probe that was turned away is followed by a handshake, whose failure says less.
-            if exchange.http_status not in TURNED_AWAY:
-                exchange.http_status = response.status_code
-            self.on_failed_post()
-        else:
-            exchange.http_status = None
-        if response.is_redirect or "text/event-stream" in response.headers.get("content-type", "").lower():
+            self._on_failure(request)
+        if response.is_redirect:
             return response
-        return await self._bounded(response, exchange.id)
-
-    async def _bounded(self, response: httpx2.Response, request_id: int | str | None) -> httpx2.Response:
-        chunks, size = [], 0
-        try:
-            async for chunk in response.aiter_bytes():
-                chunks.append(chunk)
-                size += len(chunk)
-                if size > self._max_bytes:
-                    error = {"code": PARSE_ERROR, "message": UNUSABLE + oversized(self._max_bytes)}
-                    chunks = [to_json({"jsonrpc": "2.0", "id": request_id, "error": error})]
-                    break
-        finally:
-            await response.aclose()
         headers = response.headers.copy()
         for name in ("content-encoding", "content-length", "transfer-encoding"):
             headers.pop(name, None)
-        return httpx2.Response(
-            response.status_code, headers=headers, content=b"".join(chunks), request=response.request
-        )
+        body = _Body(response, self._wire, self._max_bytes, exchange.id if exchange else None)
+        return httpx2.Response(response.status_code, headers=headers, stream=body, request=response.request)
+
+    def _on_failure(self, request: httpx2.Request) -> None:
+        # After one failed POST the SDK's SSE transport sends nothing more, and tells nobody.
+        if self._sse and request.method == "POST":
+            self._wire.on_end()
+
+
+class _Body(httpx2.AsyncByteStream):
+    """A response, unpacked. A large result goes straight to the wire, as the SDK would hold six copies of it."""
+
+    def __init__(self, response: httpx2.Response, wire: Wire, max_bytes: int, request_id: int | str | None) -> None:
+        self._response = response
+        self._wire = wire
+        self._max_bytes = max_bytes
+        self._request_id = request_id
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        is_events = "text/event-stream" in self._response.headers.get("content-type", "").lower()
+        return self._events() if is_events else self._whole()
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+    async def _whole(self) -> AsyncIterator[bytes]:
+        body = bytearray()
+        async for chunk in self._response.aiter_bytes():
+            body += chunk
+            if len(body) > self._max_bytes:
+                error = {"code": PARSE_ERROR, "message": UNUSABLE + oversized(self._max_bytes)}
+                yield to_json({"jsonrpc": "2.0", "id": self._request_id, "error": error})
+                return
+        yield self._lightened(body)
+
+    async def _events(self) -> AsyncIterator[bytes]:
+        line = bytearray()
+        async for chunk in self._response.aiter_bytes():
+            for piece in chunk.splitlines(keepends=True):
+                line += piece
+                is_over = len(line) > self._max_bytes  # The SDK will refuse it.
+                if not (is_over or piece.endswith((b"\n", b"\r"))):
+                    continue
+                if not is_over and line.startswith(b"data:"):
+                    ending = b"\r\n" if piece.endswith(b"\r\n") else piece[-1:]
+                    del line[: len(b"data:")], line[-len(ending) :]
+                    line = bytearray(b"data:" + self._lightened(line) + ending)
+                yield bytes(line)
+                line = bytearray()
+
+    def _lightened(self, message: bytearray) -> bytes:
+        if len(message) >= LARGE_BYTES:
+            with suppress(ValueError):
+                reply = JSONRPCResponse.model_validate(parse(message))
+                if stand_in := self._wire.take(reply.id, reply.result):
+                    return to_json(stand_in)
+        return bytes(message)
 
 
 class _Outbox:
@@ -83,9 +123,9 @@ class _Outbox:
 
 @asynccontextmanager
 async def remote(
-    server: ServerConfig, auth: httpx2.Auth | None, max_bytes: int, *, sse: bool, on_end: Callable[[], None]
+    server: ServerConfig, wire: Wire, auth: httpx2.Auth | None, max_bytes: int, *, sse: bool
 ) -> AsyncIterator[tuple[Any, Any]]:
-    client = _Client(server, auth, max_bytes)
+    client = _Client(server, wire, auth, max_bytes, sse)
     if not sse:
         transport = streamable_http_client(
             server.url, http_client=client, max_sse_event_size=max_bytes, keep_open_on_network_error=True
@@ -93,8 +133,6 @@ async def remote(
         async with client, transport as (reader, writer):
             yield reader, _Outbox(writer)
         return
-    # After one failed POST the SDK's SSE transport sends nothing more, and tells nobody.
-    client.on_failed_post = on_end
     opened = sse_client(server.url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=max_bytes)
     async with opened as (reader, writer):
         yield _until_unreadable(reader), _Outbox(writer)

@@ -21,11 +21,9 @@ from mcp.types import (
     JSONRPCResponse,
     jsonrpc_message_adapter,
 )
-from pydantic_core import from_json
 
-from codexmcp.quick_import import collector_paused
 from codexmcp.servers.process import Process
-from codexmcp.servers.wire import UNUSABLE, current_exchange, oversized
+from codexmcp.servers.wire import UNUSABLE, current_exchange, oversized, parse
 
 _SMALL, _LARGE = 2**16, 2**20
 _EDGE = 200
@@ -59,7 +57,7 @@ class Stdio:
     async def __aenter__(self) -> tuple[Self, Self]:
         self._process.drain_stderr()
         self._loop.add_reader(self._process.stdout, self._read)
-        self._process.exited().add_done_callback(self._on_exit)
+        self._process.exited.add_done_callback(self._on_exit)
         return self, self
 
     async def __aexit__(self, *_: object) -> None:
@@ -188,11 +186,7 @@ class Stdio:
 
     def _accept(self, line: bytearray) -> bool:
         try:
-            if len(line) < _SMALL:
-                data = from_json(line, cache_strings="keys")
-            else:
-                with collector_paused():
-                    data = from_json(line, cache_strings="keys")
+            data = parse(line)
             self._inbox.extend([_message(part) for part in (data if isinstance(data, list) else [data])])
         except ValueError:
             return False

@@ -12,13 +12,16 @@ from typing import Any, Self
 
 from mcp.client import Transport
 from mcp.shared.message import SessionMessage
-from mcp.types import CLIENT_CAPABILITIES_META_KEY, JSONRPCError, JSONRPCRequest, JSONRPCResponse
-from pydantic_core import to_json
+from mcp.types import CLIENT_CAPABILITIES_META_KEY, JSONRPCRequest, JSONRPCResponse
+from pydantic_core import from_json, to_json
+
+from codexmcp.quick_import import collector_paused
 
 UNUSABLE = "Unusable reply: "
 """Starts the error that a transport gives in place of a reply that it had to throw away."""
 TURNED_AWAY = (401, 403, 429)
 """HTTP statuses that are about who asks, so that another mode or transport would fare no better."""
+LARGE_BYTES = 2**16
 _ITEMS = {
     "tools/call": "content",
     "tools/list": "tools",
@@ -34,6 +37,8 @@ class Exchange:
     """What the wire and the transports know of a request, and the SDK does not tell."""
 
     sent: bool = False
+    accepted: bool = False
+    """The server took one of its POSTs, so the failure of a later one does not show that nothing ran."""
     id: int | str | None = None
     result: dict[str, Any] | None = None
     http_status: int | None = None
@@ -43,6 +48,13 @@ class Exchange:
 current_exchange: ContextVar[Exchange | None] = ContextVar("current_exchange", default=None)
 
 
+def parse(data: bytearray) -> Any:
+    if len(data) < LARGE_BYTES:
+        return from_json(data, cache_strings="keys")
+    with collector_paused():
+        return from_json(data, cache_strings="keys")
+
+
 def oversized(max_bytes: int) -> str:
     return f"its reply is larger than {max_bytes / 2**20:,.10g} MB (to allow more, raise limits.max_result_mb)"
 
@@ -50,15 +62,14 @@ def oversized(max_bytes: int) -> str:
 class Wire:
     """Both streams of a transport."""
 
-    def __init__(self, transport: Transport, *, interactive: bool, on_end: Callable[[], None]) -> None:
-        self._transport = transport
+    def __init__(self, *, interactive: bool, on_end: Callable[[], None]) -> None:
         self._interactive = interactive
-        self._on_end = on_end
+        self.on_end = on_end
         self.pending: dict[int | str | None, tuple[Exchange, str]] = {}
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[tuple[Self, Self]]:
-        async with self._transport as (self._reader, self._writer):
+    async def open(self, transport: Transport) -> AsyncIterator[tuple[Self, Self]]:
+        async with transport as (self._reader, self._writer):
             yield self, self
 
     async def send(self, item: SessionMessage, /) -> None:
@@ -78,18 +89,23 @@ class Wire:
         try:
             item = await anext(self._reader)
         except StopAsyncIteration:
-            self._on_end()
+            self.on_end()
             raise
         if isinstance(item, Exception):
             return item
         reply = item.message
-        if isinstance(reply, JSONRPCResponse | JSONRPCError) and (waiting := self.pending.pop(_id(reply.id), None)):
-            exchange, key = waiting
-            if isinstance(reply, JSONRPCResponse) and reply.result.get("resultType") in ("complete", None):
-                exchange.result = reply.result
-                items = _with_headers(reply.result.get(key)) if key == "tools" else []
-                item.message = JSONRPCResponse(jsonrpc="2.0", id=reply.id, result={key: items, **_COMPLETE})
+        if isinstance(reply, JSONRPCResponse) and (stand_in := self.take(reply.id, reply.result)):
+            item.message = stand_in
         return item
+
+    def take(self, request_id: int | str, result: dict[str, Any]) -> JSONRPCResponse | None:
+        """Gives a final result to the exchange that waits for it, and returns the reply to show the session."""
+        if result.get("resultType") not in ("complete", None) or _id(request_id) not in self.pending:
+            return None
+        exchange, key = self.pending.pop(_id(request_id))
+        exchange.result = result
+        items = _with_headers(result.get(key)) if key == "tools" else []
+        return JSONRPCResponse(jsonrpc="2.0", id=request_id, result={key: items, **_COMPLETE})
 
     @property
     def last_context(self) -> Context | None:
@@ -109,7 +125,7 @@ class Wire:
         """The transport closes its own streams."""
 
 
-def _id(echoed: int | str | None) -> int | str | None:
+def _id(echoed: int | str) -> int | str:
     """Some servers echo a number as a string."""
     return int(echoed) if isinstance(echoed, str) and echoed.isdecimal() and len(echoed) < 20 else echoed
 

@@ -1,6 +1,7 @@
 """Listing a server's tools, and keeping the list between runs."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -84,6 +85,19 @@ async def test_what_makes_a_catalog_stale(change, home, project):
         with {"script": script, "damage": cache, "data file": data}[change].open("a") as file:
             file.write("# more\n")
     assert await names(server) == ["old" if change == "data file" else "new"]
+
+
+async def test_a_server_that_announces_a_change_as_it_starts_is_still_cached():
+    assert await names(rough("--announce")) == await names(rough("--announce"))
+    assert logged().count("start") == 1
+
+
+async def test_records_long_unused_are_deleted(home):
+    await names(rough(name="gone"))
+    [old] = (home / "catalog").iterdir()
+    os.utime(old, (0, 0))
+    await names(rough())
+    assert len(list((home / "catalog").iterdir())) == 1 and not old.exists()
 
 
 async def test_an_unwritable_cache_is_no_error(home):

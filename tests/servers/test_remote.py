@@ -45,6 +45,15 @@ async def test_a_refusal_gives_its_status(site, transport, status, words):
             await hub.tools(at(site, transport))
 
 
+async def test_a_login_never_replaces_a_configured_key():
+    with rough_site(oauth=True) as site:
+        async with open_hub() as hub:
+            await hub.login(at(site), browse)
+            site.tokens["Bearer mine"] = []
+            await hub.use(at(site, headers={"Authorization": "Bearer mine"}), "echo")
+    assert site.headers[-1]["authorization"] == "Bearer mine"
+
+
 async def test_a_refused_key_is_not_blamed_on_a_missing_login(site):
     site.status = 401
     async with open_hub() as hub:
@@ -146,6 +155,8 @@ async def test_login_to_a_server_that_has_none(site):
     async with open_hub() as hub:
         with pytest.raises(UsageError, match="has no URL"):
             await hub.login(rough(), browse)
+        with pytest.raises(UsageError, match="has an Authorization header"):
+            await hub.login(at(site, headers={"authorization": "Bearer mine"}), browse)
         with pytest.raises(ToolError, match="Cannot log in to server 'site'"):
             await hub.login(at(site), browse)
         assert await hub.text(at(site), "echo") == "{}"

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -158,6 +159,20 @@ async def test_a_remote_server_that_dies_in_a_call_is_reached_again(route, proje
             await call
         with demo_server.serving(kind, "--port", url.split(":")[2].split("/")[0]):
             assert await hub.text(server, "echo", {"text": "back"}) == "back"
+
+
+@pytest.mark.parametrize("route", ["http auto", "http legacy", "sse auto"])
+async def test_an_answer_that_cannot_be_delivered_does_not_make_its_call_look_unsent(route):
+    async def outlast(form):
+        running.close()
+        return {"name": "Ada"}
+
+    kind, mode = route.split()
+    with ExitStack() as running:
+        server = ServerConfig("demo", kind, url=running.enter_context(demo_server.serving(kind)), mode=mode)
+        async with open_hub(interactive=True) as hub:
+            with pytest.raises(OutcomeUnknownError):
+                await hub.use(server, "ask", elicit=outlast)
 
 
 async def test_an_in_process_tool_sees_its_callers_context_and_is_listed_from_the_cache():

@@ -103,6 +103,8 @@ def main(flags):
             sys.exit("unknown request")
         if "--mute" in flags or (is_probe and "--probe-ignored" in flags):
             continue
+        if "--announce" in flags and message.get("method") == "notifications/initialized":
+            write('{"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}\n')
         if reply := reply_to(message, state):
             write(json.dumps(reply) + "\n")
     log("eof")
