@@ -65,14 +65,14 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: boo
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keeps other processes out of a read-change-write of a file in the home folder."""
+    """Keeps other processes out of a read-change-write of a file in the home folder. A thread may take it again."""
     from filelock import FileLock
 
-    lock = FileLock(private_folder(path.parent) / f"{path.stem}.lock", timeout=60, mode=0o600)
+    lock = FileLock(private_folder(path.parent) / f"{path.stem}.lock", timeout=60, mode=0o600, is_singleton=True)
     try:
         lock.acquire(poll_interval=0.005)
     except OSError as error:
-        raise StoreError(f"Cannot lock {path}: {error.strerror or 'another process holds it'}.") from None
+        raise StoreError(f"Cannot lock {lock.lock_file}: {error.strerror or 'another codexmcp holds it'}.") from None
     try:
         yield
     finally:

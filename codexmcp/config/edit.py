@@ -11,7 +11,6 @@ from typing import Any
 from codexmcp.config import jsonc
 from codexmcp.config.document import SERVER_KEYS, Document, read_document, server_entries
 from codexmcp.config.fields import Field, ignore
-from codexmcp.config.locks import locked
 from codexmcp.config.paths import (
     HOME_FILE,
     PROJECT_FILES,
@@ -22,7 +21,7 @@ from codexmcp.config.paths import (
     project_file,
 )
 from codexmcp.config.translate import Dialect, translate
-from codexmcp.disk import private_folder, write_atomically
+from codexmcp.disk import locked, private_folder, write_atomically
 from codexmcp.errors import UsageError
 from codexmcp.text import did_you_mean
 
@@ -135,7 +134,7 @@ class _Draft:
 def _editing(file: Path) -> Iterator[_Draft]:
     if file.suffix.lower() == ".toml":
         raise UsageError(f"codexmcp edits only JSON files; change {file} in an editor.")
-    with locked(home_folder()):
+    with locked(home_folder() / HOME_FILE):
         original = ""
         if file.exists():
             jsonc.read(file)  # Gives the usual errors. The edit itself needs the byte-order mark and line endings.

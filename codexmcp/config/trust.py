@@ -14,11 +14,10 @@ from pathlib import Path
 from codexmcp.config.dialects import read_servers
 from codexmcp.config.document import read_document
 from codexmcp.config.fields import ignore
-from codexmcp.config.locks import LOCK_FILE, locked
 from codexmcp.config.paths import HOME_FILE, absolute, project_file
 from codexmcp.config.settings import ServerConfig
 from codexmcp.config.variables import Expander, Variables
-from codexmcp.disk import BUNDLED, private_folder, write_atomically
+from codexmcp.disk import BUNDLED, locked, private_folder, write_atomically
 from codexmcp.errors import StoreError, UsageError
 from codexmcp.text import printable
 
@@ -43,6 +42,7 @@ class _Record:
 class Trust:
     def __init__(self, home: Path, folder: Path, ask: AskTrust | None = None) -> None:
         self._home = home
+        self._lock = home / HOME_FILE  # Config files and trust records change together, so they share its lock.
         self._given_folder = absolute(folder)
         self._folder = folder.resolve()
         self._ask = ask
@@ -62,15 +62,19 @@ class Trust:
             self._obtain([because], "is not trusted yet")
             self._remember({}, trust_folder=True)
 
+    @property
+    def folder_is_trusted(self) -> bool:
+        return self._read().folder_is_trusted
+
     def grant(self) -> list[Path]:
         """Trusts the folder, and every file of it that codexmcp would obey as that file is now."""
-        with locked(self._home):
+        with locked(self._lock):
             found = {path: self._digests(path) for path in self._obeyed() if os.path.lexists(path)}
             self._remember(found, trust_folder=True)
         return list(found)
 
     def revoke(self) -> None:
-        with locked(self._home):
+        with locked(self._lock):
             try:
                 self._file.unlink(missing_ok=True)
             except OSError as error:
@@ -79,7 +83,7 @@ class Trust:
     @contextmanager
     def editing(self, *paths: Path) -> Iterator[None]:
         """Wraps an edit by our own commands: what was trusted or absent before it is trusted after it."""
-        with locked(self._home):
+        with locked(self._lock):
             wanted = [self._normal(path) for path in paths]
             doubted = self._doubted(wanted)
             yield
@@ -99,9 +103,9 @@ class Trust:
             record = self._read() if found else _Record()
             return {path: digests for path, digests in found.items() if digests != record.under(path)}
 
-        if not (doubted := differing()) or not (self._home / LOCK_FILE).exists():
+        if not (doubted := differing()) or not self._lock.with_suffix(".lock").exists():
             return doubted
-        with locked(self._home):  # Another process may be between its edit and its record.
+        with locked(self._lock):  # Another process may be between its edit and its record.
             return differing()
 
     def _normal(self, path: Path) -> Path:
@@ -168,7 +172,7 @@ class Trust:
         raise StoreError(f"{self._file} is damaged or from a newer codexmcp; delete it and run `codexmcp trust`.")
 
     def _remember(self, found: dict[Path, Digests], *, trust_folder: bool = False) -> None:
-        with locked(self._home):
+        with locked(self._lock):
             record = self._read()
             for path, digests in found.items():
                 stale = record.under(path)

@@ -1,0 +1,183 @@
+"""Finds and reads agent definitions: inline, the project's, the home folder's, then the bundled ones."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from codexmcp.config import jsonc
+from codexmcp.config.dialects import parse_servers
+from codexmcp.config.settings import ServerConfig, Settings
+from codexmcp.config.trust import Trust
+from codexmcp.disk import BUNDLED, read_text
+from codexmcp.errors import UsageError
+from codexmcp.text import did_you_mean, shorten
+
+DEFAULT_AGENT = "codex-mcp"
+ORCHESTRATOR = "orchestrator"
+EVERY = "*"
+DEFINITION_FILE, PROMPT_FILE, CODE_FILE = "agent.jsonc", "system.md", "agent.py"
+NAME = r"\w[\w-]{0,63}"
+_TEXT_KEYS = ("name", "description", "systemPrompt", "model", "tools", "$schema")
+_KEYS = (*_TEXT_KEYS, "servers", "allowedAgents", "mcpServers")
+_ORCHESTRATOR = {"description": "Hands each task to another agent.", "tools": "direct", "allowedAgents": [EVERY]}
+
+
+@dataclass(frozen=True)
+class ToolFilter:
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    name: str
+    source: Path | None = None
+    """None for one that is written inline in a config file."""
+    description: str = ""
+    system_prompt: str = ""
+    model: str | None = None
+    tools: Literal["meta", "direct"] = "meta"
+    servers: Mapping[str, ToolFilter] = field(default_factory=dict)
+    allowed_agents: tuple[str, ...] = ()
+    own_servers: Mapping[str, ServerConfig] = field(default_factory=dict)
+    code: Path | None = None
+    """The Python file with its tools, commands, state and hook."""
+
+
+def definitions_in(folder: Path) -> dict[str, Path]:
+    files = {path.stem: path for path in sorted(folder.glob("[!.]*.jsonc"))}
+    for path in sorted(folder.glob(f"[!.]*/{DEFINITION_FILE}")):
+        if path.parent.name in files:
+            raise UsageError(f"Both {files[path.parent.name]} and {path} define one agent. Remove one of them.")
+        files[path.parent.name] = path
+    return files
+
+
+def read_agent_names(path: Path) -> list[str]:
+    """The names in a list of agents: one a line or separated by commas, with # comments."""
+    lines = (line.partition("#")[0] for line in read_text(path).splitlines())
+    return split_names(",".join(lines))
+
+
+def split_names(text: str) -> list[str]:
+    return list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+
+
+class Agents:
+    def __init__(self, settings: Settings, trust: Trust, warn: Callable[[str], None]) -> None:
+        self.project_folder = settings.agents_dir or settings.folder / "agents"
+        self.home = settings.home
+        self._needs_trust = settings.agents_dir is None or settings.agents_dir_needs_trust
+        self._settings = settings
+        self._trust = trust
+        self._warn = warn
+        self._loaded: dict[str, AgentConfig] = {}
+
+    @cached_property
+    def sources(self) -> dict[str, Path | None]:
+        """Where each agent is defined. The first of a name wins."""
+        sources: dict[str, Path | None] = dict.fromkeys(self._settings.inline_agents)
+        project = definitions_in(self.project_folder)
+        if project and self._needs_trust:
+            self._trust.require([self.project_folder])
+        for found in (project, definitions_in(self._settings.home / "agents"), definitions_in(BUNDLED / "agents")):
+            sources |= {name: path for name, path in found.items() if name not in sources}
+        return sources
+
+    def get(self, name: str) -> AgentConfig:
+        if name not in self._loaded:
+            self._loaded[name] = self.parse(name, self.definition(name), self.sources.get(name))
+        return self._loaded[name]
+
+    def definition(self, name: str) -> Mapping[str, Any]:
+        if name in self.sources:
+            source = self.sources[name]
+            return jsonc.read(source) if source else self._settings.inline_agents[name]
+        if name == ORCHESTRATOR:
+            return _ORCHESTRATOR
+        advice = did_you_mean(name, self.sources) or f" The agents are {shorten(', '.join(self.sources), 300)}."
+        raise UsageError(f"There is no agent {shorten(name, 80)!r}.{advice}")
+
+    def all(self, names: Iterable[str] | None = None) -> list[AgentConfig]:
+        """One that cannot be read is a warning, and costs no other."""
+        agents = []
+        for name in self.sources if names is None else names:
+            try:
+                agents.append(self.get(name))
+            except UsageError as error:
+                self._warn(str(error))
+        return agents
+
+    def parse(self, name: str, definition: Mapping[str, Any], source: Path | None) -> AgentConfig:
+        where = str(source or f"Agent {name!r}")
+        for key, value in definition.items():
+            if key not in _KEYS:
+                raise UsageError(f"{where}: unknown key {shorten(key, 60)!r}.{did_you_mean(key, _KEYS)}")
+            if key in _TEXT_KEYS and not isinstance(value, str | None):
+                raise UsageError(f"{where}: {key} must be a string.")
+        tools = (definition.get("tools") or "meta").strip()
+        if tools not in ("meta", "direct"):
+            raise UsageError(f'{where}: tools must be "meta" or "direct". Choose tools under `servers`.')
+        folder = source.parent if source and source.name == DEFINITION_FILE else None
+        prompts = [definition.get("systemPrompt") or ""]
+        if folder and (folder / PROMPT_FILE).is_file():
+            prompts.append(read_text(folder / PROMPT_FILE))
+        return AgentConfig(
+            name,
+            source,
+            description=(definition.get("description") or "").strip(),
+            system_prompt="\n\n".join(prompts).strip(),
+            model=(definition.get("model") or "").strip() or None,
+            tools="direct" if tools == "direct" else "meta",
+            servers=_filters(definition.get("servers"), where),
+            allowed_agents=_names(definition.get("allowedAgents"), f"{where}: allowedAgents") or (),
+            own_servers=self._own_servers(definition, source, folder),
+            code=folder / CODE_FILE if folder and (folder / CODE_FILE).is_file() else None,
+        )
+
+    def _own_servers(
+        self, definition: Mapping[str, Any], source: Path | None, folder: Path | None
+    ) -> dict[str, ServerConfig]:
+        if not definition.get("mcpServers"):
+            return {}
+        settings = self._settings
+        return parse_servers(
+            definition["mcpServers"],
+            source=source or settings.folder,
+            folder=settings.folder,
+            variables={**settings.variables, "agentFolder": str(folder or settings.folder), "python": sys.executable},
+            warn=self._warn,
+            require=lambda paths: self._trust.require(path for path in paths if path.is_relative_to(settings.folder)),
+        )
+
+
+def require_agent_name(name: str) -> None:
+    if not re.fullmatch(NAME, name):
+        raise UsageError(f"{shorten(name, 80)!r} cannot name an agent. Use up to 64 letters, digits, '_' and '-'.")
+
+
+def _names(value: Any, where: str) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise UsageError(f"{where} must be a list of names.")
+    return tuple(item.strip() for item in value if item.strip())
+
+
+def _filters(servers: Any, where: str) -> dict[str, ToolFilter]:
+    if not isinstance(servers, dict):
+        return dict.fromkeys(_names(servers, f"{where}: servers") or (), ToolFilter())
+    filters = {}
+    for name, entry in servers.items():
+        here = f"{where}: servers.{name}"
+        if not isinstance(entry, dict):
+            raise UsageError(f"{here} must be an object; {{}} gives all of the server's tools.")
+        for key in entry.keys() - {"include_tools", "exclude_tools"}:
+            raise UsageError(f"{here} has an unknown key {key!r}. Use include_tools or exclude_tools.")
+        include = _names(entry.get("include_tools"), f"{here}.include_tools")
+        filters[name.strip()] = ToolFilter(include, _names(entry.get("exclude_tools"), f"{here}.exclude_tools") or ())
+    return filters

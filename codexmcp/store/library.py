@@ -1,0 +1,177 @@
+"""Every snippet by name: the project's files, the store, and the bundled ones that either of those hides."""
+
+import ast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from codexmcp.config.trust import Trust
+from codexmcp.disk import BUNDLED, read_text
+from codexmcp.errors import UsageError
+from codexmcp.text import did_you_mean, shorten
+
+if TYPE_CHECKING:
+    from codexmcp.store.snippets import SnippetStore, StoredSnippet
+
+Source = Literal["store", "project", "bundled", "file"]
+
+
+@dataclass(frozen=True)
+class Snippet:
+    name: str
+    code: str
+    description: str
+    source: Source
+    revision: int | None = None
+    in_use: bool = False
+
+    @classmethod
+    def one_off(cls, code: str) -> "Snippet":
+        return cls("", code, "", "file")
+
+
+def _statements(code: str) -> ast.Module:
+    try:
+        return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
+def docstring_of(code: str) -> str:
+    return (ast.get_docstring(_statements(code)) or "").partition("\n\n")[0]
+
+
+def parameters_of(code: str) -> str:
+    """The parameters of its `main`, as written."""
+    functions = (node for node in _statements(code).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+    return next((ast.unparse(node.args) for node in functions if node.name == "main"), "") if "main" in code else ""
+
+
+def replace_once(code: str, old: str, new: str) -> str:
+    first = code.find(old)
+    if not old or first < 0:
+        raise UsageError(
+            "The old text is not in the snippet. Read the snippet and copy it exactly, without line numbers."
+        )
+    if code.find(old, first + 1) >= 0:
+        raise UsageError("The old text occurs more than once. Include more of what surrounds it.")
+    return code.replace(old, new)
+
+
+def from_file(path: Path, source: Source = "file") -> Snippet:
+    code = read_text(path)
+    return Snippet(path.stem, code, docstring_of(code), source)
+
+
+def from_store(stored: "StoredSnippet", revision: int | None = None) -> Snippet:
+    count = len(stored.revisions)
+    number = count if revision is None else revision
+    if not 1 <= number <= count:
+        raise UsageError(f"Snippet {stored.name!r} has no revision {number}; the latest is {count}.")
+    chosen = stored.revisions[number - 1]
+    return Snippet(stored.name, chosen.code, chosen.description, "store", number, stored.in_use)
+
+
+def _files(root: Path) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((root / "snippets").glob("[!._]*.py")) if path.is_file()}
+
+
+class Library:
+    def __init__(self, home: Path, folder: Path, trust: Trust) -> None:
+        self._home = home
+        self._folder = folder
+        self._trust = trust
+
+    @property
+    def store(self) -> "SnippetStore":
+        from codexmcp.store.snippets import SnippetStore
+
+        return SnippetStore(self._home)
+
+    def get(self, reference: str) -> Snippet:
+        """The snippet that NAME, NAME@REV, project:NAME or store:NAME means."""
+        place, _, rest = reference.rpartition(":")
+        name, pinned, revision = rest.partition("@")
+        if place not in ("", "project", "store") or (pinned and not (revision.isdecimal() and len(revision) < 10)):
+            raise UsageError(f"{shorten(reference, 80)!r} is not NAME, NAME@REV, project:NAME or store:NAME.")
+        stored = self.store.find(name) if place != "project" else None
+        file = _files(self._folder).get(name) if place != "store" and not pinned else None
+        if stored and not stored.deleted:
+            if file and not self._is_bundled(file):
+                raise UsageError(f"Both {file} and the store hold {name!r}. Say project:{name} or store:{name}.")
+            return from_store(stored, int(revision) if pinned else None)
+        if file:
+            return self._from_project(file)
+        if not place and not pinned and (bundled := _files(BUNDLED).get(name)):
+            return from_file(bundled, "bundled")
+        if stored:
+            raise UsageError(f"Snippet {name!r} was deleted. `codexmcp snippets restore {name}` brings it back.")
+        advice = did_you_mean(name, self.names()) or " `codexmcp snippets list` shows them all."
+        raise UsageError(f"There is no snippet {shorten(reference, 80)!r}.{advice}")
+
+    def get_stored(self, reference: str) -> Snippet:
+        """As `get`, for a snippet that is about to be changed."""
+        snippet = self.get(reference)
+        if snippet.source != "store":
+            raise UsageError(
+                f"{snippet.name!r} is a {snippet.source} file, not a stored snippet. Store a copy instead."
+            )
+        if "@" in reference:
+            raise UsageError(f"A revision never changes. Say {snippet.name!r}, which is the latest.")
+        return snippet
+
+    def all(self, warn: Callable[[str], None]) -> list[Snippet]:
+        own = [from_store(stored) for stored in self.store.all() if not stored.deleted]
+        problems = set()
+        for file in _files(self._folder).values():
+            try:
+                own += [] if self._is_bundled(file) else [self._from_project(file)]
+            except UsageError as error:
+                problems.add(str(error))
+        for problem in sorted(problems):
+            warn(problem)
+        hidden = {snippet.name for snippet in own}
+        bundled = [from_file(file, "bundled") for name, file in _files(BUNDLED).items() if name not in hidden]
+        return sorted(own, key=lambda snippet: snippet.name) + bundled
+
+    def names(self) -> set[str]:
+        return self.file_names() | {stored.name for stored in self.store.all() if not stored.deleted}
+
+    def file_names(self) -> set[str]:
+        return {*_files(self._folder), *_files(BUNDLED)}
+
+    def revise(self, snippet: Snippet, code: str, description: str) -> int:
+        """Gives the new revision's number."""
+        with self._unchanged(snippet) as stored:
+            stored.revise(code, description)
+        return len(stored.revisions)
+
+    def delete(self, snippet: Snippet) -> None:
+        with self._unchanged(snippet) as stored:
+            stored.deleted = True
+
+    @contextmanager
+    def _unchanged(self, snippet: Snippet) -> Iterator["StoredSnippet"]:
+        """A change was decided on what was read. It must not undo another, or skip consent that is now needed."""
+        with self.store.changing(snippet.name) as stored:
+            if stored.deleted or from_store(stored) != snippet:
+                raise UsageError(f"Snippet {snippet.name!r} was changed or used meanwhile. Read it and try again.")
+            yield stored
+
+    def mark_in_use(self, snippet: Snippet) -> None:
+        if snippet.source == "store" and not snippet.in_use:
+            with self.store.changing(snippet.name) as stored:
+                stored.in_use = True
+
+    def _from_project(self, file: Path) -> Snippet:
+        if self._is_bundled(file):
+            return from_file(file, "bundled")
+        self._trust.require_folder(file.parent)
+        return from_file(file, "project")
+
+    @staticmethod
+    def _is_bundled(file: Path) -> bool:
+        original = BUNDLED / "snippets" / file.name
+        return original.is_file() and read_text(original) == read_text(file)

@@ -1,0 +1,107 @@
+"""An append-only file of JSON lines with one writer. A crash costs at most the line that was being written."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from codexmcp.disk import sync_folder
+from codexmcp.errors import StoreError, UsageError
+
+Record = dict[str, Any]
+encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_BUFFER_BYTES = 64 * 1024
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The whole lines of the file, without a last one that a crash tore."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            yield from (line for line in file if line.strip() and (line.endswith("\n") or _is_whole(line)))
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _is_whole(line: str | bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def decode(line: str, path: Path) -> Record:
+    with suppress(ValueError, RecursionError):
+        if isinstance(record := json.loads(line), dict) and "type" in record:
+            return record
+    raise damaged(path)
+
+
+def damaged(path: Path) -> StoreError:
+    return StoreError(f"{path} is damaged, and was left as it is. Repair it or move it away.")
+
+
+def check_version(found: Any, supported: int, path: Path) -> None:
+    if not isinstance(found, int):
+        raise damaged(path)
+    if found > supported:
+        raise StoreError(f"{path} was written by a newer codexmcp (format {found}). Upgrade to open it.")
+
+
+class RecordWriter:
+    """Holds the file's lock until it is closed, or its process dies."""
+
+    def __init__(self, path: Path, *, what: str) -> None:
+        self.path = path
+        self._pending = bytearray()
+        self._entry_is_durable = False
+        try:
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        except OSError as error:
+            raise StoreError(f"Cannot open {path}: {error.strerror}.") from None
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._descriptor)
+            raise UsageError(f"{what} is in use right now. Wait until it has ended.") from None
+        self.size = os.fstat(self._descriptor).st_size
+
+    def mend(self) -> None:
+        """Readies a file, already known to be ours, for more lines."""
+        if self.size and os.pread(self._descriptor, 1, self.size - 1) != b"\n":
+            last = self.path.read_bytes().rpartition(b"\n")[2]
+            if _is_whole(last):
+                self._pending += b"\n"
+            else:
+                self.size -= len(last)
+                os.ftruncate(self._descriptor, self.size)
+
+    def add(self, line: str) -> None:
+        """Queues the line. It is safe from a crash only after `flush`."""
+        self._pending += line.encode()
+        self._pending += b"\n"
+        if len(self._pending) > _BUFFER_BYTES:
+            self.flush()
+
+    def flush(self, *, durable: bool = False) -> None:
+        """Makes what was added survive a kill, and if `durable` a power cut."""
+        data, self._pending = memoryview(self._pending), bytearray()
+        try:
+            written = 0
+            while written < len(data):
+                written += os.write(self._descriptor, data[written:])
+            if durable:
+                os.fsync(self._descriptor)
+                if not self._entry_is_durable:
+                    sync_folder(self.path.parent)
+                    self._entry_is_durable = True
+        except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, self.size)
+            raise StoreError(f"Cannot write {self.path}: {error.strerror}.") from None
+        self.size += written
+
+    def close(self) -> None:
+        os.close(self._descriptor)

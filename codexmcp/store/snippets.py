@@ -1,0 +1,118 @@
+"""Stored snippets with every revision, in TinyDB.
+
+Each change takes a file lock, opens the database afresh and replaces the file whole, so that other processes, a crash
+or a full disk lose nothing that was acknowledged. Readers need no lock: they see one whole file or the next.
+"""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tinydb import Storage, TinyDB, where
+from tinydb.table import Table
+
+from codexmcp.disk import locked, write_atomically
+from codexmcp.errors import StoreError, UsageError
+from codexmcp.store.records import check_version, damaged
+from codexmcp.text import shorten
+
+VERSION = 1
+_NAME = r"\w[\w-]{0,63}"
+Tables = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Revision:
+    code: str
+    description: str
+    time: float
+
+
+@dataclass
+class StoredSnippet:
+    name: str
+    revisions: list[Revision]
+    deleted: bool = False
+    in_use: bool = False
+    """A headless run has used it, so a job may depend on it."""
+
+    def revise(self, code: str, description: str) -> None:
+        self.revisions.append(Revision(code, description, time.time()))
+
+
+class _AtomicStorage(Storage):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._tables: Tables | None = None
+
+    def read(self) -> Tables:
+        if self._tables is None:
+            self._tables = self._load()
+        return self._tables
+
+    def _load(self) -> Tables:
+        try:
+            tables: Tables = json.loads(self._path.read_bytes())
+            check_version(tables["format"]["1"]["version"], VERSION, self._path)
+            if not all(key.isdecimal() and _parse(entry).revisions for key, entry in tables["snippets"].items()):
+                raise damaged(self._path)
+        except FileNotFoundError:
+            return {"format": {"1": {"version": VERSION}}, "snippets": {}}
+        except OSError as error:
+            raise StoreError(f"Cannot read {self._path}: {error.strerror}.") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise damaged(self._path) from None
+        return tables
+
+    def write(self, data: Tables) -> None:
+        write_atomically(self._path, json.dumps(data).encode())
+
+
+def _parse(document: dict[str, Any]) -> StoredSnippet:
+    return StoredSnippet(**{**document, "revisions": [Revision(**revision) for revision in document["revisions"]]})
+
+
+class SnippetStore:
+    def __init__(self, home: Path) -> None:
+        self._path = home / "snippets.json"
+
+    def all(self) -> list[StoredSnippet]:
+        """Deleted ones too."""
+        return [_parse(document) for document in self._table().all()]
+
+    def find(self, name: str) -> StoredSnippet | None:
+        found = self._table().search(where("name") == name)
+        return _parse(found[0]) if found else None
+
+    def add(self, name: str, code: str, description: str) -> None:
+        if not re.fullmatch(_NAME, name):
+            raise UsageError(f"{shorten(name, 80)!r} cannot name a snippet. Use up to 64 letters, digits, '_' and '-'.")
+        with self._locked() as table:
+            if taken := table.search(where("name") == name):
+                holder = "a deleted snippet, which can be restored" if taken[0]["deleted"] else "a stored snippet"
+                raise UsageError(f"The name {name!r} is taken by {holder}. Edit that one, or choose another name.")
+            table.insert(asdict(StoredSnippet(name, [Revision(code, description, time.time())])))
+
+    @contextmanager
+    def changing(self, name: str) -> Iterator[StoredSnippet]:
+        """Gives the snippet to change, and saves it unless the block raises."""
+        with self._locked() as table:
+            found = table.search(where("name") == name)
+            if not found:
+                raise UsageError(f"No stored snippet is named {name!r}. See `codexmcp snippets list --deleted`.")
+            snippet = _parse(found[0])
+            yield snippet
+            table.update(asdict(snippet), where("name") == name)
+
+    def _table(self) -> Table:
+        return TinyDB(self._path, storage=_AtomicStorage).table("snippets")
+
+    @contextmanager
+    def _locked(self) -> Iterator[Table]:
+        with locked(self._path):
+            yield self._table()
