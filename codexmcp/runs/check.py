@@ -1,0 +1,186 @@
+"""Finds what is wrong with a snippet, all at once and before it makes any call."""
+
+import ast
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from codexmcp.errors import CodexError, ToolError
+from codexmcp.gate.arguments import ArgumentError, describe, schema_errors, unknown_names
+from codexmcp.gate.catalog import Catalog, UnknownToolError
+from codexmcp.gate.scope import Scope
+from codexmcp.runs.guards import conditional, guarded
+from codexmcp.sandbox.program import Program
+from codexmcp.servers.tool import Tool
+from codexmcp.text import did_you_mean
+
+_MOST_SHOWN = 20
+# The schema keywords whose verdict on a whole object cannot change with a value that is only known at run time.
+_ABOUT_NAMES = ("required", "additionalProperties")
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    line: int
+    message: str
+    certain: bool = True
+    """If not, it is a warning."""
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}"
+
+
+class CheckError(CodexError):
+    def __init__(self, findings: Iterable[Finding], source: str) -> None:
+        lines, shown = source.split("\n"), list(findings)
+        report = ["The snippet was refused before it made any call:"]
+        for finding in shown[:_MOST_SHOWN]:
+            report += [str(finding), *(f"    {text.strip()[:200]}" for text in lines[finding.line - 1 : finding.line])]
+        if len(shown) > _MOST_SHOWN:
+            report.append(f"…and {len(shown) - _MOST_SHOWN} more.")
+        super().__init__("\n".join(report))
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """A call_mcp_tool whose tool is named by a literal."""
+
+    node: ast.Call
+    name: str
+    arguments: ast.expr | None
+
+
+def tool_uses(tree: ast.Module | None) -> list[ToolUse]:
+    uses = []
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "call_mcp_tool":
+            given = dict(zip(("name", "arguments"), node.args, strict=False))
+            given |= {keyword.arg or "arguments": keyword.value for keyword in node.keywords}
+            if isinstance(name := given.get("name"), ast.Constant) and isinstance(name.value, str):
+                uses.append(ToolUse(node, name.value, given.get("arguments")))
+    return uses
+
+
+def sure_uses(tree: ast.Module | None) -> list[ToolUse]:
+    """The calls that the snippet makes whatever its data, so that their servers can be started early."""
+    uses = tool_uses(tree)
+    maybe = conditional(tree) if tree and uses else set()
+    return [use for use in uses if use.node not in maybe]
+
+
+async def check(program: Program, scope: Scope, catalog: Catalog, *, live: bool = False) -> list[Finding]:
+    findings = [Finding(problem.line, problem.message) for problem in program.problems]
+    if program.tree and (uses := tool_uses(program.tree)):
+        await catalog.listing(scope, {server.name for use in uses for server in scope.owners(use.name)})
+        checked = await asyncio.gather(*(_check_use(use, scope, catalog, live) for use in uses))
+        if any(checked):
+            handled = guarded(program.tree, "ToolError")
+            # A snippet that lists tools may be choosing among the ones that exist.
+            looks_first = "list_mcp_tools" in program.source
+            findings += [
+                Finding(use.node.lineno, flaw[0], flaw[1] and use.node not in handled and not looks_first)
+                for use, flaw in zip(uses, checked, strict=True)
+                if flaw
+            ]
+    if program.tree and program.undefined:
+        findings += await _check_names(program.tree, program.undefined, scope, catalog)
+    return sorted(set(findings))
+
+
+def require_sound(findings: list[Finding], program: Program) -> list[Finding]:
+    """Raises for the errors, and gives the warnings."""
+    if errors := [finding for finding in findings if finding.certain]:
+        raise CheckError(errors, program.source)
+    return findings
+
+
+async def _check_use(use: ToolUse, scope: Scope, catalog: Catalog, live: bool) -> tuple[str, bool] | None:
+    """What is wrong with the call, and whether that is certain."""
+    try:
+        tool = await catalog.find(scope, use.name, live=live)
+    except ToolError as error:
+        return str(error), isinstance(error, UnknownToolError)
+    known, unknown, complete = _literal_arguments(use.arguments)
+    given = {**known, **dict.fromkeys(unknown)}
+    errors = [
+        error
+        for error in schema_errors(tool, given)
+        if (error.instance_path[0] in known if error.instance_path else complete)
+        and (not unknown or not _is_conditional(error.schema_path))
+        and (error.instance_path or not unknown or error.kind.name in _ABOUT_NAMES)
+    ]
+    if errors and not live:
+        return await _check_use(use, scope, catalog, live=True)
+    if problems := describe(errors) + unknown_names(tool, given):
+        return str(ArgumentError(tool, problems)), bool(errors)
+    return None
+
+
+def _is_conditional(schema_path: list[str | int]) -> bool:
+    return any(step in ("then", "else", "dependentSchemas") for step in schema_path)
+
+
+def _literal_arguments(node: ast.expr | None) -> tuple[dict[str, Any], list[str], bool]:
+    """The arguments with literal values, the names of the rest, and whether those are all that there are."""
+    if node is None:
+        return {}, [], True
+    if not isinstance(node, ast.Dict):
+        return {}, [], False
+    known: dict[str, Any] = {}
+    unknown: list[str] = []
+    complete = True
+    for key, value in zip(node.keys, node.values, strict=True):
+        if not (isinstance(key, ast.Constant) and isinstance(key.value, str) and key.value.isprintable()):
+            # A ** or a computed key may override anything before it.
+            known, unknown, complete = {}, [*unknown, *known], False
+        elif _is_json(value):
+            known[key.value] = ast.literal_eval(value)
+        else:
+            known.pop(key.value, None)
+            unknown.append(key.value)
+    return known, unknown, complete
+
+
+def _is_json(node: ast.expr | None) -> bool:
+    match node:
+        case ast.Constant(str(text)):
+            return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)
+        case ast.Constant(int() | float() | None) | ast.UnaryOp(ast.USub(), ast.Constant(int() | float())):
+            return True
+        case ast.List(items) | ast.Tuple(items):
+            return all(map(_is_json, items))
+        case ast.Dict(keys, values):
+            named = all(isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys)
+            return named and all(map(_is_json, [*keys, *values]))
+    return False
+
+
+async def _check_names(
+    tree: ast.Module, undefined: Iterable[tuple[str, int]], scope: Scope, catalog: Catalog
+) -> list[Finding]:
+    nodes = list(ast.walk(tree))
+    handled = {(node.id, node.lineno) for node in guarded(tree, "NameError") if isinstance(node, ast.Name)}
+    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    bound |= {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
+    called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    tools = (await catalog.listing(scope)).flat() if any(name in called for name, _ in undefined) else []
+    return [
+        Finding(line, _undefined(name, scope, tools, bound), (name, line) not in handled) for name, line in undefined
+    ]
+
+
+def _undefined(name: str, scope: Scope, tools: list[Tool], bound: set[str]) -> str:
+    for tool in tools:
+        if name in (spelling.replace("-", "_").replace(".", "_") for spelling in (tool.name, tool.bare_name)):
+            return f"{name} is an MCP tool, not a function. Write call_mcp_tool({tool.name!r}, {{...}})."
+    if name in scope.servers:
+        return (
+            f"{name} is a server, not an object. Write call_mcp_tool('{scope.servers[name].tool_prefix}TOOL', {{...}})."
+        )
+    if name == "args":
+        return "'args' is not defined. Arguments arrive as the parameters of `def main(...)`."
+    if name in ("true", "false", "null"):
+        return f"{name!r} is not defined. Python spells them True, False and None."
+    advice = did_you_mean(name, {*bound, "call_mcp_tool", "call_llm", "call_agent", "run_snippet", "result_of"})
+    return f"{name!r} is not defined.{advice or ' Import or assign it: nothing carries over from an earlier run.'}"

@@ -1,0 +1,174 @@
+"""A run's journal on disk: its code, arguments, calls and results, one JSON record a line.
+
+After the `run` header, each attempt is an `attempt`, its `call`s, an `output` and an `end`. Records of one call share
+its number, and later ones update earlier ones.
+"""
+
+import fcntl
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from codexmcp.disk import private_folder
+from codexmcp.errors import StoreError, UsageError
+from codexmcp.gate.secrets import Secrets
+from codexmcp.store.records import Record, RecordWriter, check_version, damaged, decode, encode, read_lines
+from codexmcp.text import shorten
+
+VERSION = 1
+KEEP_DAYS = 30
+KEEP_BYTES = 1_000_000_000
+_PRUNE_EVERY_SECONDS = 3600
+_PRUNE_AFTER_BYTES = 10_000_000
+_TAIL_BYTES = 16_000
+
+
+@dataclass
+class History:
+    """A journal, read back."""
+
+    header: Record
+    attempts: list[Record] = field(default_factory=list)
+    calls: dict[int, Record] = field(default_factory=dict)
+    output: Record = field(default_factory=dict)
+    end: Record = field(default_factory=dict)
+    """Empty if the latest attempt never ended."""
+
+
+class Journal:
+    """An open, locked journal. Secrets are sealed in it, and come back exactly while they are still configured."""
+
+    def __init__(self, path: Path, secrets: Secrets) -> None:
+        self.id = path.stem
+        self.file = RecordWriter(path, what=f"Run {self.id}")
+        self._secrets = secrets
+
+    def add(self, record: Record) -> None:
+        self.file.add(self._secrets.seal(encode(record)))
+
+
+class Journals:
+    def __init__(self, home: Path, secrets: Secrets) -> None:
+        self._folder = home / "runs"
+        self._secrets = secrets
+
+    def create(self, folder: Path) -> Journal:
+        journal = Journal(private_folder(self._folder) / f"r{os.urandom(5).hex()}.jsonl", self._secrets)
+        journal.add({"type": "run", "version": VERSION, "folder": str(folder)})
+        return journal
+
+    def reopen(self, run: str) -> tuple[Journal, History]:
+        journal = Journal(self._path(run), self._secrets)
+        try:
+            history = self.read(run)
+            journal.file.mend()
+        except BaseException:
+            journal.file.close()
+            raise
+        return journal, history
+
+    def close(self, journal: Journal) -> None:
+        journal.file.close()
+        stamp = self._folder / ".pruned"
+        with suppress(OSError):
+            due = not stamp.exists() or time.time() - stamp.stat().st_mtime > _PRUNE_EVERY_SECONDS
+            if due or journal.file.size > _PRUNE_AFTER_BYTES:
+                stamp.touch(0o600)
+                self.prune()
+
+    def read(self, run: str) -> History:
+        path = self._path(run)
+        records = (decode(self._secrets.unseal(line), path) for line in read_lines(path))
+        history = History(next(records, {}))
+        check_version(history.header.get("version"), VERSION, path)
+        for record in records:
+            match record:
+                case {"type": "attempt", "code": str(), "args": dict()}:
+                    history.attempts.append(record)
+                    history.output, history.end = {}, {}
+                case {"type": "call", "call": int(number)}:
+                    history.calls.setdefault(number, {"attempt": len(history.attempts)}).update(record)
+                case {"type": "output"}:
+                    history.output = record
+                case {"type": "end"}:
+                    history.end = record
+                case _:
+                    raise damaged(path)
+        if not history.attempts:
+            raise damaged(path)
+        return history
+
+    def output(self, run: str) -> Record:
+        """What the latest attempt printed and returned, without decoding its calls."""
+        path, last = self._path(run), '{"type":"output"}'
+        for line in read_lines(path):
+            last = line if line.startswith('{"type":"output"') else last
+        return decode(self._secrets.unseal(last), path)
+
+    def summaries(self, limit: int) -> Iterator[dict[str, Any]]:
+        """The newest runs, read from the two ends of each journal."""
+        for path, _ in islice(self._newest_first(), limit):
+            try:
+                yield _summary(path)
+            except (StoreError, OSError, LookupError):
+                yield {"name": path.stem, "snippet": None, "status": "damaged", "time": None, "calls": None}
+
+    def status_without_end(self, run: str) -> str:
+        return _status_without_end(self._path(run))
+
+    def prune(self) -> None:
+        """Removes journals past the age or size limit, oldest first, but never the newest or one in use."""
+        kept = 0
+        for path, stat in self._newest_first():
+            expired = stat.st_mtime < time.time() - KEEP_DAYS * 86400 or kept + stat.st_size > KEEP_BYTES
+            if kept and expired:
+                with suppress(OSError), path.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+            kept += stat.st_size
+
+    def _newest_first(self) -> list[tuple[Path, os.stat_result]]:
+        found = []
+        for path in self._folder.glob("r*.jsonl"):
+            with suppress(FileNotFoundError):
+                found.append((path, path.stat()))
+        return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+
+    def _path(self, run: str) -> Path:
+        if not re.fullmatch(r"r[0-9a-f]{10}", run) or not (path := self._folder / f"{run}.jsonl").is_file():
+            raise UsageError(
+                f"There is no journal of run {shorten(run, 40)!r}: the id is wrong, or the journal was pruned. "
+                "See `codexmcp runs list`."
+            )
+        return path
+
+
+def _summary(path: Path) -> dict[str, Any]:
+    attempt = [decode(line, path) for line in islice(read_lines(path), 2)][1]
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        last = file.read().splitlines(keepends=True)[-1]
+    ended = last.startswith(b'{"type":"end"') and last.endswith(b"\n")
+    end = decode(last.decode(errors="replace"), path) if ended else {"status": _status_without_end(path)}
+    return {
+        "name": path.stem,
+        "snippet": attempt["name"],
+        "status": end["status"],
+        "time": attempt["time"],
+        "calls": end.get("calls"),
+    }
+
+
+def _status_without_end(path: Path) -> str:
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return "running"
+    return "interrupted"

@@ -1,0 +1,95 @@
+"""A snippet's parameters, which are those of its `main`: shown, typed from KEY=VALUE, and checked."""
+
+import ast
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from codexmcp.errors import UsageError
+from codexmcp.gate.arguments import compile_schema, describe
+from codexmcp.sandbox.parameters import parameters_schema
+from codexmcp.sandbox.program import Program
+from codexmcp.text import did_you_mean, shorten
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def schema_of(program: Program) -> dict[str, Any]:
+    if program.main:
+        return parameters_schema(program.main)
+    return {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+def check_arguments(program: Program, args: dict[str, Any]) -> None:
+    if not program.main:
+        if args:
+            raise UsageError(
+                f"Nothing takes the argument {shorten(next(iter(args)), 80)!r}: a snippet's parameters are those of a "
+                "`main` that it defines and does not itself call."
+            )
+        return
+    schema = schema_of(program)
+    names, usage = schema["properties"], f"The parameters are ({ast.unparse(program.main.args)})."
+    for name in args:
+        if name not in names and schema.get("additionalProperties") is False:
+            raise UsageError(f"There is no parameter {shorten(name, 80)!r}.{did_you_mean(name, names)} {usage}")
+    if missing := [name for name in schema.get("required", ()) if name not in args]:
+        raise UsageError(f"Missing argument: {', '.join(missing)}. {usage}")
+    try:
+        errors = list(compile_schema(schema).iter_errors(args)) if args else []
+    except ValueError as error:
+        raise UsageError(f"The arguments are not valid JSON data: {error}.") from None
+    if errors:
+        raise UsageError(f"Bad argument {'; '.join(describe(errors))}. {usage}")
+
+
+def parse_pairs(pairs: Iterable[str], schema: dict[str, Any]) -> dict[str, Any]:
+    """KEY=VALUE words as arguments, each of the type that the schema gives its key."""
+    args: dict[str, Any] = {}
+    properties = schema.get("properties") or {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise UsageError(f"{shorten(pair, 80)!r} is not KEY=VALUE.")
+        if key in args:
+            raise UsageError(f"The argument {key!r} is given twice.")
+        args[key] = _typed(key, text, properties.get(key))
+    return args
+
+
+def _typed(key: str, text: str, schema: Any) -> Any:
+    options = _options(schema)
+    for choice in (choice for option in options for choice in option.get("enum", ())):
+        if text == (choice if isinstance(choice, str) else json.dumps(choice)):
+            return choice
+    kinds = {kind for option in options for kind in _listed(option.get("type"))}
+    if "string" in kinds or not kinds - {"null"}:
+        return text
+    if "boolean" in kinds and text.lower() in _BOOLEANS and not (text.isdigit() and kinds & {"integer", "number"}):
+        return _BOOLEANS[text.lower()]
+    with suppress(ValueError):
+        return int(text) if "integer" in kinds else float(text) if "number" in kinds else _json(text)
+    with suppress(ValueError):
+        return _json(text)
+    spelling = {"array": 'a JSON list such as ["a","b"]', "object": 'a JSON object such as {"a":1}'}
+    wanted = " or ".join(spelling.get(kind, f"of type {kind}") for kind in sorted(kinds - {"null"}))
+    raise UsageError(f"The argument {key} must be {wanted}, not {shorten(text, 80)!r}.")
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError from None
+
+
+def _options(schema: Any) -> list[dict[str, Any]]:
+    if not isinstance(schema, dict):
+        return []
+    alternatives = _listed(schema.get("anyOf")) + _listed(schema.get("oneOf"))
+    return [schema, *(option for alternative in alternatives for option in _options(alternative))]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

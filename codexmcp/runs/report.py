@@ -1,0 +1,42 @@
+"""Puts a run's outcome into words: what it changed, and output cut to a size that a model should read."""
+
+from collections import Counter
+from typing import Any
+
+from codexmcp.gate.secrets import Secrets
+from codexmcp.runs.attempt import RunResult
+from codexmcp.servers.shapes_infer import infer
+from codexmcp.servers.signature import type_text
+from codexmcp.servers.tool import Tool
+from codexmcp.text import as_text, compact_json, shorten
+
+_MOST_LISTED = 8
+
+
+def side_effects(result: RunResult) -> list[str]:
+    """Lines that say which writes were made, and which may have been."""
+    lines = []
+    for title, outcomes in (("Side effects that completed", ("ok", "replayed")), ("Outcome unknown", ("unknown",))):
+        if writes := result.writes(*outcomes):
+            counts = ", ".join(f"{count} × {tool}" for tool, count in Counter(call["tool"] for call in writes).items())
+            lines.append(f"{title}: {counts}{'; the last ones:' if len(writes) > _MOST_LISTED else ''}")
+            lines += [f"  {call_line(call, 160)}" for call in writes[-_MOST_LISTED:]]
+    return lines
+
+
+def call_line(call: dict[str, Any], width: int | None = None) -> str:
+    arguments = compact_json(call.get("arguments", {}))
+    return f"call {call['call']}: {call['tool']} {shorten(arguments, width) if width else arguments}"
+
+
+def preview(value: Any, limit: int, secrets: Secrets, rest: str) -> tuple[str, str | None]:
+    """The value as at most `limit` characters, and if it was cut a note that ends with how to get the `rest`."""
+    text = secrets.mask(as_text(value))  # Before cutting, or half a secret would show.
+    if len(text) <= limit:
+        return text, None
+    head, tail = limit * 5 // 8, limit // 8
+    shown = f"{text[:head]}\n[… {len(text) - head - tail:,} characters cut …]\n{text[len(text) - tail :]}"
+    count = f"{text.count(chr(10)) + 1:,} lines" if isinstance(value, str) else "JSON"
+    count = f"{len(value):,} items" if isinstance(value, list | dict) else count
+    shape = secrets.mask(type_text(infer(value, Tool("", "", "")), min(300, limit // 8)))
+    return f"{shown}\nshape: {shape}", f"Cut from {len(text):,} characters ({count}). {rest}".strip()
