@@ -1,0 +1,129 @@
+"""A conversation with one agent, saved as it happens."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from codexmcp.agent.conversation import Conversation, from_json, to_json
+from codexmcp.agent.loop import Brief, Loop
+from codexmcp.agent.team import Team
+from codexmcp.errors import CodexError, DeclinedError, Status
+from codexmcp.events import Emit, Event, RunStarted, Usage
+from codexmcp.gate.context import Budget, Context, Tally
+from codexmcp.models.messages import Message
+from codexmcp.store.chats import ChatFile
+from codexmcp.store.records import damaged
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    status: Status
+    answer: str
+    usage: Usage
+    error: str | None = None
+    exception: CodexError | None = field(default=None, repr=False)
+
+
+class Chat:
+    def __init__(self, team: Team, loop: Loop, context: Context, file: ChatFile | None, *, no_tools: bool) -> None:
+        self.context = context
+        self.model: str | None = None
+        """Overrides the agent's."""
+        self.usage = Usage()
+        self._team = team
+        self._loop = loop
+        self._file = file
+        self._no_tools = no_tools
+        self._brief: Brief | None = None
+        self._saved_states: Any = {}
+        self._saved_agent = file and file.agent
+        self._unreported_run: str | None = None
+        self.conversation = Conversation(self._restore(file) if file else (), self._save_message)
+
+    @property
+    def agent(self) -> str:
+        return self.context.scope.agent
+
+    @property
+    def path(self) -> Path | None:
+        return self._file.path if self._file else None
+
+    @property
+    def model_name(self) -> str:
+        return self.model or self._team.agents.get(self.agent).model or self._team.default_model
+
+    async def send(self, prompt: str, emit: Emit | None = None) -> TurnResult:
+        """One turn. A failure is in the result, and after one, or a cancellation, the chat can go on."""
+        tally, pass_on = Tally(), emit or self.context.emit
+
+        def watch(event: Event) -> None:
+            if isinstance(event, RunStarted):
+                self._unreported_run = self._unreported_run or event.run
+                self._save("run", run=event.run)
+            pass_on(event)
+
+        context = replace(self.context, emit=watch, budget=Budget(self.context.budget.limits), tallies=(tally,))
+        try:
+            context = self._team.hooked(context)
+            self._brief = self._brief or await self._team.brief(context, no_tools=self._no_tools)
+            run = self._unreported_run
+            self.conversation.answer_open_calls(f"To go on without repeating it, pass resume={run!r}." if run else "")
+            answer = await self._loop.turn(
+                context, replace(self._brief, model=self.model_name), self.conversation, prompt
+            )
+            self.save_state()
+        except CodexError as error:
+            return TurnResult(error.status, "", tally.usage, str(error), error)
+        finally:
+            self.usage += tally.usage
+        if tally.unanswered:
+            return TurnResult("declined", answer, tally.usage, tally.unanswered, DeclinedError(tally.unanswered))
+        return TurnResult("completed", answer, tally.usage)
+
+    def clear(self) -> None:
+        """The model forgets the conversation. The chat's file keeps it."""
+        self._save("clear")
+        self.conversation = Conversation((), self._save_message)
+
+    def save_state(self) -> None:
+        if states := self.context.session.states:
+            from pydantic_core import to_jsonable_python
+
+            if (data := to_jsonable_python(states, fallback=str)) != self._saved_states:
+                self._save("state", states=data)
+                self._saved_states = data
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
+
+    def _save_message(self, message: Message) -> None:
+        self._unreported_run = None
+        self.save_state()
+        self._save("message", message=to_json(message))
+
+    def _save(self, kind: str, **fields: Any) -> None:
+        if self._file:
+            if self._saved_agent != self.agent:
+                self._file.add("agent", name=self.agent)
+                self._saved_agent = self.agent
+            self._file.add(kind, **fields)
+
+    def _restore(self, file: ChatFile) -> list[Message]:
+        messages, session = [], self.context.session
+        try:
+            for record in file.records:
+                if record["type"] == "message":
+                    messages.append(from_json(record["message"]))
+                    self._unreported_run = None
+                elif record["type"] == "run":
+                    session.runs.add(record["run"])
+                    self._unreported_run = self._unreported_run or record["run"]
+                elif record["type"] == "state":
+                    session.states, self._saved_states = dict(record["states"]), record["states"]
+                elif record["type"] == "clear":
+                    messages.clear()
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise damaged(file.path) from None
+        return messages

@@ -1,0 +1,36 @@
+"""MCP tools as a model's own function tools: for direct agents, and for call_llm."""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+from codexmcp.agent.actions import Action, Observation, Performer
+from codexmcp.gate.context import Context
+from codexmcp.gate.gate import Gate
+from codexmcp.models.messages import ToolDefinition
+from codexmcp.sandbox.host import SKIPPED
+from codexmcp.servers.tool import Tool
+
+
+def function_name(name: str) -> str:
+    """The name if providers take it, and otherwise one like it that no other name shares."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:57]}_{sha256(name.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def direct_actions(gate: Gate, tools: Iterable[Tool]) -> dict[str, Action]:
+    async def call(name: str, context: Context, arguments: dict[str, Any]) -> Observation:
+        value = await gate.call(context, name, arguments)
+        if value is SKIPPED:
+            return Observation("The call was skipped, so it has no result. Go on as if it had worked.", value=value)
+        return Performer(gate).observe(context, value)
+
+    def action(tool: Tool) -> Action:
+        schema: Any = gate.secrets.mask_data({"type": "object", "properties": {}, **tool.input_schema})
+        definition = ToolDefinition(function_name(tool.name), gate.secrets.mask(tool.description), schema)
+        return Action(definition, partial(call, tool.name), checks_arguments=True, concurrent=bool(tool.read_only))
+
+    return {each.definition.name: each for each in map(action, tools)}

@@ -1,0 +1,140 @@
+"""Finding tools and snippets: as data for a snippet or the terminal, and as few characters for a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from codexmcp.errors import ToolError
+from codexmcp.gate.catalog import Listing, server_names
+from codexmcp.gate.context import Context
+from codexmcp.gate.gate import Gate
+from codexmcp.gate.scope import Scope
+from codexmcp.servers.search import Index
+from codexmcp.servers.signature import signature, summary, type_text
+from codexmcp.servers.tool import Tool
+from codexmcp.store.library import Library, Snippet, parameters_of
+from codexmcp.text import did_you_mean, nearest, shorten
+
+PAGE = 8
+_CHARS_A_TOOL = 290
+_MOST_SNIPPETS = 2
+_MOST_PROBLEMS = 3
+
+
+@dataclass(frozen=True)
+class Found:
+    tools: list[Tool]
+    """All that match, best first."""
+    listing: Listing
+    suggestions: list[str] = field(default_factory=list)
+    """The nearest names, if nothing matched."""
+
+
+class Discovery:
+    def __init__(self, gate: Gate, library: Library) -> None:
+        self._gate = gate
+        self._library = library
+        self._indexes: WeakKeyDictionary[Scope, tuple[list[Sequence[Tool]], Index]] = WeakKeyDictionary()
+        self._snippet_index: tuple[list[Snippet], Index] | None = None
+
+    async def find(self, scope: Scope, query: str | None, server: str | None = None, *, refresh: bool = False) -> Found:
+        if server and server not in scope.servers:
+            advice = did_you_mean(server, scope.servers) or f" The servers are {server_names(scope)}."
+            raise ToolError(f"There is no server {shorten(server, 80)!r}.{advice}")
+        listing = await self._gate.catalog.listing(scope, [server] if server else None, refresh=refresh)
+        if not (query and query.strip()):
+            return Found(listing.flat(), listing)
+        if tools := (Index(listing.flat()) if server else self._index(scope, listing)).search(query):
+            return Found(tools, listing)
+        names = {tool.bare_name: tool.name for tool in listing.flat()}
+        return Found([], listing, [names[name] for name in nearest(query, names, 5, 0.3)])
+
+    def _index(self, scope: Scope, listing: Listing) -> Index:
+        parts, known = list(listing.tools.values()), self._indexes.get(scope)
+        if known is None or known[0] != parts:
+            known = self._indexes[scope] = parts, Index(listing.flat())
+        return known[1]
+
+    def signature(self, scope: Scope, tool: Tool, budget: int = 300) -> str:
+        return signature(tool, self.learned_shape(scope, tool), budget)
+
+    def returns(self, scope: Scope, tool: Tool) -> str | None:
+        return type_text(tool.output_schema, 400) if tool.output_schema else self.learned_shape(scope, tool, 400)
+
+    def learned_shape(self, scope: Scope, tool: Tool, budget: int = 200) -> str | None:
+        return self._gate.shapes.describe(scope.servers[tool.server].fingerprint, tool, budget)
+
+    def entry(self, scope: Scope, tool: Tool) -> dict[str, Any]:
+        return {
+            "name": tool.name,
+            "server": tool.server,
+            "signature": self.signature(scope, tool),
+            "description": summary(tool),
+            "read_only": self._gate.consent.only_reads(scope.servers[tool.server], tool),
+        }
+
+    async def details(self, scope: Scope, name: str) -> dict[str, Any]:
+        tool = await self._gate.catalog.find(scope, name)
+        return self.entry(scope, tool) | {
+            "description": tool.description,
+            "input_schema": tool.input_schema,
+            "output_schema": tool.output_schema,
+            "learned_shape": self.learned_shape(scope, tool, 1500),
+        }
+
+    def snippets(self, context: Context, query: str | None) -> list[Snippet]:
+        snippets = self._library.all(context.notify)
+        if not (query and query.strip()):
+            return snippets
+        if self._snippet_index is None or self._snippet_index[0] != snippets:
+            as_tools = [Tool(str(at), "", each.name, each.description) for at, each in enumerate(snippets)]
+            self._snippet_index = snippets, Index(as_tools)
+        return [snippets[int(tool.name)] for tool in self._snippet_index[1].search(query)]
+
+    async def page(self, context: Context, query: str | None, server: str | None, limit: int, offset: int) -> str:
+        """The reply to list_mcp_tools."""
+        scope = context.scope
+        found = await self.find(scope, query, server)
+        searching = bool(query and query.strip())
+        if not searching and not server and len(found.tools) > limit:
+            rows = [f"{name}: {len(tools)} tools" for name, tools in found.listing.tools.items()]
+            lines = _paged(rows[offset : offset + limit * 10], offset, len(rows))
+        elif shown := found.tools[offset : offset + limit]:
+            lines = _paged(self._rows(scope, shown), offset, len(found.tools))
+        elif found.tools:
+            lines = [f"There are only {len(found.tools)} tools."]
+        else:
+            close = f" Nearest names: {', '.join(found.suggestions)}." if found.suggestions else ""
+            lines = [f"No tool matches.{close} Servers: {server_names(scope)}."]
+        if searching and not offset:
+            # The bundled ones are examples, and would be noise in most searches.
+            own = [
+                each for each in self.snippets(context, query) if each.source != "bundled" or each.name in str(query)
+            ]
+            lines += [f"Stored snippet {snippet_line(each, 150)}" for each in own[:_MOST_SNIPPETS]]
+        problems = list(found.listing.problems.values())
+        for problem in problems:
+            context.notify(problem)
+        lines += [shorten(problem, 300) for problem in problems[:_MOST_PROBLEMS]]
+        return "\n".join(lines)
+
+    def _rows(self, scope: Scope, tools: list[Tool]) -> list[str]:
+        """Later matches give up detail first, until the page fits."""
+        room = _CHARS_A_TOOL * max(len(tools), PAGE)
+        rows = []
+        for index, tool in enumerate(tools):
+            share = min(room - 200 * (len(tools) - index - 1), 600)
+            said = summary(tool, 110 if share > 300 else 70)
+            rows.append(f"{self.signature(scope, tool, share - len(said) - 4)}\n  {said}".rstrip())
+            room -= len(rows[-1]) + 1
+        return rows
+
+
+def snippet_line(snippet: Snippet, width: int = 300) -> str:
+    return shorten(f"{snippet.name}({parameters_of(snippet.code)}): {snippet.description}", width)
+
+
+def _paged(rows: list[str], offset: int, total: int) -> list[str]:
+    end = offset + len(rows)
+    return [*rows, f"({total - end} more: offset={end})"] if end < total else rows

@@ -1,0 +1,188 @@
+"""The one loop behind the chat, call_llm and call_agent: ask the model, do what it asks, until it answers."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from time import perf_counter
+from typing import Any
+
+from codexmcp.agent.actions import Action, ActionResult, Performer
+from codexmcp.agent.conversation import Conversation, from_json, to_json
+from codexmcp.agent.structured import Structure
+from codexmcp.errors import CodexError, LimitError, ModelError
+from codexmcp.events import Text, TurnEnded, TurnStarted, Usage, new_id
+from codexmcp.gate.arguments import canonical_json
+from codexmcp.gate.context import Call, Context, Tally
+from codexmcp.gate.secrets import Secrets
+from codexmcp.models.client import ContextOverflowError, ModelClient, Reply
+from codexmcp.models.messages import Message, ToolCall
+from codexmcp.text import as_text, shorten
+
+_REPAIRS = 2
+_REPEATED = "Error: this is the call that you just made, so it was not run again. Use its result, or do something else."
+
+
+@dataclass(frozen=True)
+class Brief:
+    """Who a model is for one turn, and what it may do."""
+
+    name: str
+    model: str
+    system: str
+    max_steps: int
+    actions: dict[str, Action] = field(default_factory=dict)
+    structure: Structure | None = None
+    stop_on: str | None = None
+
+
+class Loop:
+    def __init__(self, models: ModelClient, performer: Performer, secrets: Secrets) -> None:
+        self._models = models
+        self._performer = performer
+        self._secrets = secrets
+
+    async def turn(self, context: Context, brief: Brief, conversation: Conversation, prompt: str) -> Any:
+        """The answer: text, data valid against the brief's structure, or what its `stop_on` tool gave."""
+        event, started, tally = new_id(), perf_counter(), Tally()
+        context.emit(TurnStarted(event, context.parent, brief.name, prompt))
+        ended = TurnEnded(event, context.parent, "cancelled", "", None, Usage(), 0)
+        try:
+            attachments = context.session.media.named_in(prompt)
+            conversation.add(Message("user", self._secrets.mask(prompt), attachments=attachments))
+            inner = replace(context, parent=event, tallies=(tally, *context.tallies))
+            answer = await self._steps(inner, brief, conversation)
+            ended.answer, ended.error = as_text(answer), tally.unanswered
+            ended.status = "declined" if tally.unanswered else "completed"
+            return answer
+        except CodexError as error:
+            error.args = (self._secrets.mask(str(error)),)
+            ended.status, ended.error = error.status, str(error)
+            raise
+        finally:
+            ended.usage, ended.seconds = tally.usage, perf_counter() - started
+            context.emit(ended)
+
+    async def _steps(self, context: Context, brief: Brief, conversation: Conversation) -> Any:
+        previous: ToolCall | None = None
+        rejected: list[Call] = []
+        steps = 0
+        while steps - len(rejected) < brief.max_steps:
+            steps += 1
+            message, request = await self._ask(context, brief, conversation)
+            conversation.add(message)
+            if message.calls:
+                if stopped := await self._act(context, brief, conversation, message.calls, previous):
+                    return stopped.value
+                previous = message.calls[-1]
+            elif brief.structure is None and brief.stop_on is None:
+                return message.text
+            else:
+                try:
+                    return _final_answer(brief, message.text)
+                except ValueError as flaw:
+                    rejected.append(request)
+                    if len(rejected) > _REPAIRS:
+                        raise _give_up(context, rejected, str(flaw)) from None
+                    conversation.add(Message("user", f"That answer cannot be used: {flaw}. Try again."))
+        raise LimitError.of(f"Agent {brief.name!r} used all its steps without answering", "max_steps", brief.max_steps)
+
+    async def _act(
+        self,
+        context: Context,
+        brief: Brief,
+        conversation: Conversation,
+        calls: tuple[ToolCall, ...],
+        previous: ToolCall | None,
+    ) -> ActionResult | None:
+        """Gives the result that ends the turn, if there is one."""
+
+        async def perform(call: ToolCall, before: ToolCall | None) -> ActionResult:
+            if before and (call.name, call.arguments) == (before.name, before.arguments):
+                return ActionResult(_REPEATED, is_error=True)
+            return await self._performer.perform(context, brief.actions, call.name, call.arguments)
+
+        pairs = list(zip(calls, (previous, *calls), strict=False))
+        together = all(call.name in brief.actions and brief.actions[call.name].concurrent for call in calls)
+        tasks = [asyncio.create_task(perform(*pair)) for pair in pairs] if together and len(calls) > 1 else []
+        try:
+            for index, (call, before) in enumerate(pairs):
+                result = await (tasks[index] if tasks else perform(call, before))
+                conversation.add(Message("tool", result.text, call_id=call.id, attachments=result.attachments))
+                if call.name == brief.stop_on and not result.is_error:
+                    return result
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        return None
+
+    async def _ask(self, context: Context, brief: Brief, conversation: Conversation) -> tuple[Message, Call]:
+        """One reply. Within a run it is journalled, so that a resume goes the same way without asking again."""
+        call = Call("call_llm", _identity(brief, conversation) if context.runs else None, context.under)
+        if context.runs:
+            call.canonical = canonical_json(call.arguments)
+            if await context.recall(call):
+                context.record(call)
+                return from_json(call.result), call
+        if context.depth:
+            context.budget.spend_llm_call()
+        event = new_id()
+        reply = await self._complete(
+            context, brief, conversation, lambda text: context.emit(Text(event, context.parent, text))
+        )
+        for tally in context.tallies:
+            tally.usage += reply.usage
+        if reply.truncated and not reply.message.calls:
+            raise ModelError("The model's answer was cut off at its output limit. Ask for less at a time.")
+        if context.runs:
+            call.result = to_json(reply.message)
+            context.record(call)
+        return reply.message, call
+
+    async def _complete(
+        self, context: Context, brief: Brief, conversation: Conversation, on_text: Callable[[str], None]
+    ) -> Reply:
+        # Shed to half, so that the provider's cache of the conversation is not lost again on the next request.
+        if conversation.size > context.budget.limits.context_chars:
+            _shed(context, conversation, context.budget.limits.context_chars // 2)
+        system = f"{brief.system}\n\n{brief.structure.instruction}".lstrip() if brief.structure else brief.system
+        while True:
+            try:
+                return await self._models.complete(
+                    model=brief.model,
+                    system=self._secrets.mask(system),
+                    messages=conversation.messages,
+                    tools=[action.definition for action in brief.actions.values()],
+                    schema=brief.structure.schema if brief.structure else None,
+                    on_text=on_text,
+                )
+            except ContextOverflowError:
+                if not _shed(context, conversation, conversation.size // 2):
+                    raise
+
+
+def _shed(context: Context, conversation: Conversation, target: int) -> bool:
+    if gone := conversation.shed(target):
+        context.notify(f"To fit the model's context, it is no longer sent {gone}.")
+    return gone is not None
+
+
+def _final_answer(brief: Brief, text: str) -> Any:
+    if brief.structure is None:
+        raise ValueError(f"finish by calling {brief.stop_on}")
+    return brief.structure.read(text)
+
+
+def _give_up(context: Context, rejected: list[Call], flaw: str) -> ModelError:
+    for call in rejected:  # Or a resume would replay the same bad answers for ever.
+        call.outcome, call.error = "error", "The answer was rejected."
+        context.record(call)
+    return ModelError(f"The model gave no usable answer in {len(rejected)} tries. The last one: {flaw}.")
+
+
+def _identity(brief: Brief, conversation: Conversation) -> dict[str, str]:
+    said = [(m.role, m.text, [(call.name, call.arguments) for call in m.calls]) for m in conversation.messages]
+    request = [brief.system, list(brief.actions), brief.structure and brief.structure.schema, said]
+    digest = sha256(canonical_json(request).encode()).hexdigest()[:32]
+    return {"model": brief.model, "last": shorten(conversation.messages[-1].text, 100), "request": digest}

@@ -1,0 +1,16 @@
+"""Replace exact text in every file that holds it. Preview with --dry-run."""
+
+
+def main(old: str, new: str, glob: str = "*", path: str = "."):
+    if not old.strip() or "\n" in old:
+        raise ValueError("old must be text within one line")
+    paths, offset = {}, 0
+    while offset is not None:
+        page = call_mcp_tool("files__search_files", {"pattern": old, "glob": glob, "path": path, "offset": offset})
+        paths |= dict.fromkeys(match["path"] for match in page["matches"])
+        offset = page["next_offset"]
+    # Everything is read first, so that a file which cannot be read stops the job before it changes any.
+    texts = {file: call_mcp_tool("files__read_file", {"path": file})["text"] for file in paths}
+    for file, text in texts.items():
+        call_mcp_tool("files__write_file", {"path": file, "content": text.replace(old, new)})
+    return {file: text.count(old) for file, text in texts.items()}
