@@ -1,7 +1,10 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
+from support.demo_server import DEMO
+from support.model import ScriptedModel
 
 
 @pytest.fixture
@@ -37,3 +40,23 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data set is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def model(monkeypatch):
+    """A scripted model that the product is pointed at."""
+    with ScriptedModel() as scripted:
+        monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+        monkeypatch.setenv("CODEXMCP_MODEL", "scripted")
+        yield scripted
+
+
+@pytest.fixture
+def configure(home):
+    """Writes the home config, which needs no trust. By default its one server is `demo`."""
+
+    def write(**keys):
+        home.mkdir(0o700, exist_ok=True)
+        (home / "config.json").write_text(json.dumps({"mcpServers": {"demo": DEMO}, **keys}))
+
+    return write

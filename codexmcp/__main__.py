@@ -1,0 +1,3 @@
+from codexmcp.cli.main import main
+
+main()

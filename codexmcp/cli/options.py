@@ -1,0 +1,34 @@
+"""Options that several commands share. This is on the path of --help, so it imports almost nothing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+config_option = click.option("--config", metavar="FILE", type=click.Path(), help="The only config file to read.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def runtime_options(command: Command) -> Command:
+    """For wherever tools run."""
+    allow = click.option("--allow", metavar="GLOB", multiple=True, help="Consent to these tools ahead. Repeatable.")
+    everything = click.option("--no-confirmations", is_flag=True, help="Consent to every tool in scope.")
+    return config_option(allow(everything(command)))
+
+
+def agent_option(about: str = "Use this agent's scope.  [default: codex-mcp]") -> Callable[[Command], Command]:
+    return click.option("-a", "--agent", metavar="NAME", help=about, shell_complete=complete_agent)
+
+
+def complete_agent(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from codexmcp.cli.project import names_for_completion
+
+    return names_for_completion(ctx, start, lambda project: project.agents.sources)
+
+
+def complete_snippet(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    from codexmcp.cli.project import names_for_completion
+
+    return names_for_completion(ctx, start, lambda project: project.library.names())

@@ -1,0 +1,72 @@
+"""Results to stdout and everything else to stderr. Text from tools and models never drives the terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from codexmcp.errors import UsageError
+from codexmcp.text import printable, shorten
+
+
+def write(text: str) -> None:
+    """To stdout: exact in a pipe, and harmless on a terminal."""
+    data = (printable(text) if sys.stdout.isatty() else text).encode(errors="backslashreplace")
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def write_json(value: Any) -> None:
+    text = json.dumps(value, ensure_ascii=False, indent=2 if sys.stdout.isatty() else None)
+    # JSON's own escapes are the ones that keep it JSON.
+    write(f"{json.dumps(value, indent=2) if sys.stdout.isatty() and printable(text) != text else text}\n")
+
+
+def write_value(value: Any) -> None:
+    """A string as it is, nothing for None, and anything else as JSON."""
+    if isinstance(value, str):
+        write(value if value.endswith("\n") else f"{value}\n")
+    elif value is not None:
+        write_json(value)
+
+
+def write_listing(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], as_json: bool, empty: str) -> None:
+    """Aligned columns for a person, or with `as_json` every field."""
+    rows = list(rows)
+    if as_json:
+        write_json(rows)
+    elif not rows:
+        say(empty)
+    else:
+        cells = [
+            [printable(shorten("" if row[key] is None else str(row[key]), 160)) for key in columns] for row in rows
+        ]
+        widths = [min(max(map(len, column)), 40) for column in zip(*cells, strict=True)]
+        write("".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in cells))
+
+
+def read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise UsageError("Standard input is not UTF-8 text.") from None
+
+
+def parse_json_object(text: str | None, option: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text) if text is not None else {}
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{option} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise UsageError(f'{option} must be a JSON object, such as {{"days": 30}}.')
+    return value
+
+
+def local_time(seconds: float | None) -> str | None:
+    import time
+
+    return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

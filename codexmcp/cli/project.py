@@ -1,0 +1,86 @@
+"""The current folder as a command sees it. Commands that start nothing use this without a runtime."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from codexmcp.cli.output import say
+from codexmcp.config.load import load_settings
+from codexmcp.config.paths import home_folder
+from codexmcp.config.settings import Settings
+from codexmcp.config.trust import Trust
+from codexmcp.errors import CodexError
+
+if TYPE_CHECKING:
+    from codexmcp.config.agents import Agents
+    from codexmcp.store.library import Library
+
+
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def ask_trust(paths: Sequence[Path]) -> bool:
+    say("These are new or have changed. They can start programs, run Python or send your key elsewhere:")
+    say("\n".join(f"  {path}" for path in paths))
+    return click.confirm("Trust them?", default=False, err=True)
+
+
+def warn(text: str) -> None:
+    say(f"Warning: {text}")
+
+
+class Project:
+    def __init__(
+        self,
+        config: str | None = None,
+        allow: Sequence[str] = (),
+        no_confirmations: bool = False,
+        *,
+        model: str | None = None,
+        may_ask: bool = True,
+    ) -> None:
+        self.config = Path(config) if config else None
+        self.interactive = may_ask and can_ask()
+        self.ask_trust = ask_trust if self.interactive else None
+        self._allow = allow
+        self._no_confirmations = no_confirmations
+        self._model = model
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(
+            config=self.config,
+            model=self._model,
+            allow=self._allow,
+            no_confirmations=self._no_confirmations,
+            ask_trust=self.ask_trust,
+        )
+
+    @cached_property
+    def trust(self) -> Trust:
+        return Trust(home_folder(), Path.cwd(), self.ask_trust)
+
+    @cached_property
+    def library(self) -> "Library":
+        from codexmcp.store.library import Library
+
+        return Library(home_folder(), Path.cwd(), self.trust)
+
+    @cached_property
+    def agents(self) -> "Agents":
+        from codexmcp.config.agents import Agents
+
+        return Agents(self.settings, self.trust, warn)
+
+
+def names_for_completion(ctx: click.Context, start: str, names: Callable[[Project], Iterable[str]]) -> list[str]:
+    with suppress(CodexError):
+        found = names(Project(ctx.params.get("config"), may_ask=False))
+        return sorted(name for name in found if name.startswith(start) and name.isprintable())
+    return []

@@ -1,0 +1,142 @@
+"""`codexmcp run`: a snippet with no chat, fit for cron."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from codexmcp.cli.options import agent_option, complete_snippet, json_option, runtime_options
+from codexmcp.cli.output import parse_json_object, read_stdin, say, write, write_json, write_value
+from codexmcp.cli.project import Project
+from codexmcp.cli.running import show_notices, with_runtime
+from codexmcp.errors import EXIT_CODES, CodexError, UsageError
+from codexmcp.events import Event, Printed
+from codexmcp.gate.context import Choice, Session
+from codexmcp.runs.attempt import RunResult
+from codexmcp.runs.parameters import parse_pairs, schema_of
+from codexmcp.runs.replay import Resume
+from codexmcp.runs.report import call_line, side_effects
+from codexmcp.runtime import Runtime
+from codexmcp.sandbox.host import NeedsSkippedValue
+from codexmcp.sandbox.program import prepare
+from codexmcp.store.library import Library, Snippet, from_file
+
+
+@click.command()
+@click.argument("words", metavar="NAME|FILE|- [KEY=VALUE]...", nargs=-1, shell_complete=complete_snippet)
+@click.option("--args", "json_args", metavar="JSON", help="The arguments as a JSON object.")
+@json_option
+@click.option("--dry-run", is_flag=True, help="Make the read-only calls, and list the others without making them.")
+@click.option("--resume", metavar="RUN", help="Continue a run. Calls that succeeded are answered from its journal.")
+@click.option("--retry", metavar="CALL", multiple=True, help="On a resume, make this doubtful write: 7, 3,4 or 1-20.")
+@click.option("--skip", metavar="CALL", multiple=True, help="On a resume, go on without this doubtful write.")
+@agent_option()
+@runtime_options
+def run(
+    words: tuple[str, ...],
+    json_args: str | None,
+    as_json: bool,
+    dry_run: bool,
+    resume: str | None,
+    retry: tuple[str, ...],
+    skip: tuple[str, ...],
+    agent: str | None,
+    **access: Any,
+) -> None:
+    """Run a stored snippet, a .py file, or code from stdin. KEY=VALUE arguments go to its `main`.
+
+    Exit codes: 0 completed, 1 failed, 2 usage or configuration, 3 limit, 4 declined, 130 cancelled.
+    """
+    result = RunResult(None)
+    line_is_open = False
+
+    def emit(event: Event) -> None:
+        nonlocal line_is_open
+        if isinstance(event, Printed) and not as_json and event.parent in own_runs:
+            write(event.text)
+            line_is_open = not event.text.endswith("\n")
+        elif event.type == "run_started" and (event.parent is None or event.parent in own_runs):
+            own_runs.add(event.id)
+        show_notices(event)
+
+    async def job(runtime: Runtime) -> RunResult:
+        resuming = _resume(resume, retry, skip)
+        latest = runtime.runner.journals.read(resume).attempts[-1] if resume else {}
+        named = bool(words) and not (resume and "=" in words[0])
+        if not named and not resume:
+            raise UsageError("Name a snippet, a .py file, or - for stdin. `codexmcp snippets list` shows the snippets.")
+        snippet = find_snippet(runtime.library, words[0]) if named else None
+        schema = schema_of(prepare(snippet.code if snippet else latest["code"]))
+        args = given_arguments(words[named:], json_args, schema)
+        context = runtime.context(agent or latest.get("agent"), Session(is_job=not dry_run))
+        return await runtime.runner.run(replace(context, dry_run=dry_run), snippet, args, resuming, into=result)
+
+    own_runs: set[str] = set()  # What another agent's snippets print is not this one's output.
+    try:
+        result = with_runtime(Project(**access), job, emit)
+    except CodexError as error:
+        result = RunResult.refused(error)
+    except click.Abort:
+        result.status, result.error = "cancelled", "The run was cancelled."
+    if as_json:
+        write_json(result.to_json())
+    elif result.result is not None:
+        write("\n" if line_is_open else "")
+        write_value(result.result)
+    report(result, dry_run)
+    click.get_current_context().exit(result.exception.exit_code if result.exception else EXIT_CODES[result.status])
+
+
+def find_snippet(library: Library, reference: str) -> Snippet:
+    if reference == "-":
+        return Snippet.one_off(read_stdin())
+    if "/" in reference or reference.endswith(".py"):
+        return from_file(Path(reference))
+    return library.get(reference)
+
+
+def given_arguments(pairs: Sequence[str], json_args: str | None, schema: dict[str, Any]) -> dict[str, Any]:
+    whole, typed = parse_json_object(json_args, "--args"), parse_pairs(pairs, schema)
+    for name in whole.keys() & typed.keys():
+        raise UsageError(f"The argument {name!r} is given both in --args and as KEY=VALUE.")
+    return whole | typed
+
+
+def report(result: RunResult, dry_run: bool = False) -> None:
+    """Says on stderr how the run ended, unless it simply worked."""
+    if dry_run and result.run:
+        skipped = result.writes("skipped")
+        say(f"Dry run: {len(skipped)} {'call was' if len(skipped) == 1 else 'calls were'} not made.")
+        for call in skipped:
+            say(f"  {call_line(call)}")
+    if result.error:
+        incomplete = dry_run and isinstance(result.exception, NeedsSkippedValue)
+        say(f"{'The preview is incomplete.' if incomplete else 'Error:'} {result.error}")
+        for line in side_effects(result):
+            say(line)
+        if result.writes("ok", "replayed", "unknown") and "--resume" not in result.error:
+            say(f"To go on without repeating them, add: --resume {result.run}")
+
+
+def _resume(run: str | None, retry: Sequence[str], skip: Sequence[str]) -> Resume | None:
+    if run is None:
+        if retry or skip:
+            raise UsageError("--retry and --skip go with --resume.")
+        return None
+    decisions: dict[int, Choice] = dict.fromkeys(_numbers(retry), "retry")
+    for number in _numbers(skip):
+        if decisions.setdefault(number, "skip") != "skip":
+            raise UsageError(f"Call {number} is given to both --retry and --skip.")
+    return Resume(run, decisions)
+
+
+def _numbers(texts: Sequence[str]) -> list[int]:
+    numbers: list[int] = []
+    for part in (part for text in texts for part in text.split(",")):
+        if not (found := re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)):
+            raise UsageError(f"{part!r} is not a call's number, or a range such as 1-20. See `codexmcp runs show`.")
+        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return numbers

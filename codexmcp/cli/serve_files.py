@@ -1,0 +1,18 @@
+"""`codexmcp serve-files`."""
+
+from pathlib import Path
+
+import click
+
+from codexmcp.config.paths import home_folder, named_file
+from codexmcp.quick_import import import_quickly
+
+
+@click.command("serve-files")
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def serve_files(folder: Path) -> None:
+    """Serve list_files, read_file, search_files and write_file for DIR, on stdio."""
+    import_quickly("mcp")
+    from codexmcp.servers.files.server import serve
+
+    serve(folder.resolve(), list(filter(None, (home_folder(), named_file(None)))))

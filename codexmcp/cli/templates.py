@@ -1,0 +1,50 @@
+"""`codexmcp prompts` and `codexmcp p`: prompt templates."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from codexmcp.cli.options import agent_option, json_option, runtime_options
+from codexmcp.cli.output import write_listing
+from codexmcp.cli.project import Project, warn
+from codexmcp.config.paths import home_folder
+from codexmcp.config.templates import Templates
+
+
+def _templates() -> Templates:
+    return Templates(home_folder(), Path.cwd(), Project().trust)
+
+
+@click.command()
+@json_option
+def prompts(as_json: bool) -> None:
+    """List the prompt templates."""
+    rows = (
+        {
+            "name": each.name,
+            "usage": each.usage,
+            "description": each.description,
+            "agent": each.agent,
+            "arguments": each.arguments,
+        }
+        for each in _templates().all(warn)
+    )
+    write_listing(rows, ("usage", "description"), as_json, "There are none.")
+
+
+@click.command("p")
+@click.argument("name", metavar="TEMPLATE")
+@click.argument("arguments", metavar="[ARG]...", nargs=-1)
+@agent_option("The agent to send it to. By default, the one that the template names.")
+@click.option("--model", metavar="NAME", help="The model to use.")
+@json_option
+@click.option("--no-intermediates", is_flag=True, help="Show only the final answer.")
+@click.option("--text-only", is_flag=True, help="Plain text: no Markdown rendering, colour or animation.")
+@runtime_options
+def use_template(name: str, arguments: tuple[str, ...], agent: str | None, **options: Any) -> None:
+    """Fill in a prompt template and get one answer."""
+    from codexmcp.cli.chat import ChatOptions, start
+
+    template = _templates().get(name)
+    start(ChatOptions(agent=agent or template.agent, **options), template.fill(arguments))
