@@ -12,11 +12,13 @@ from functools import cached_property
 from pathlib import Path
 
 from codexmcp.config.settings import ServerConfig
+from codexmcp.disk import private_folder
 
 _INHERITED = re.compile(
     "HOME|LOGNAME|PATH|SHELL|TERM|USER|TZ|LANG|LANGUAGE|TMPDIR|TMP|TEMP"
     "|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)"
     "|(?i:(HTTP|HTTPS|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+    "|CODEXMCP_INSIDE_SERVE"  # Stops `codexmcp serve` from starting itself through a wrapper.
 )
 _TAIL_BYTES = 4096
 _GRACE_SECONDS = 1.0
@@ -40,7 +42,7 @@ class Process:
             stdin=pipe,
             stdout=pipe,
             stderr=pipe,
-            cwd=server.cwd,
+            cwd=private_folder(server.empty_folder) if server.empty_folder else server.cwd,
             env=environment(server),
             start_new_session=True,
         )
