@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +120,18 @@ class _Loader:
 
             origin = document.origin(self._folder, self.variables, self.warn, require)
             servers = read_servers(document.servers, origin, servers)
+        roaming = [server for server in servers.values() if server.command and server.cwd is None]
+        if roaming and not (self._named or self._folder == Path.home().resolve() or self._trust.folder_is_trusted):
+            servers |= {server.name: self._kept_out_of_folder(server) for server in roaming}
         return servers
+
+    def _kept_out_of_folder(self, server: ServerConfig) -> ServerConfig:
+        """`npx x` and `python -m x` prefer an x in the folder where they start, which may be a stranger's."""
+        words = [server.command, *(arg.rpartition("=")[2] for arg in server.args)]
+        if relative := next((word for word in words if word.partition("/")[0] in (".", "..")), None):
+            problem = f"{relative!r} points into {self._folder}, which is not trusted yet. Run `codexmcp trust` there."
+            return replace(server, problem=server.problem or problem)
+        return replace(server, empty_folder=self.home / "empty")
 
     def given_servers(self, entries: Mapping[str, Any]) -> dict[str, ServerConfig]:
         origin = Origin(self._folder, self._folder, self._folder, self.variables, self.warn, ignore)

@@ -40,6 +40,8 @@ class ServerConfig:
     args: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     cwd: Path | None = None
+    empty_folder: Path | None = None
+    """Where it starts instead of the current folder, while that is not trusted."""
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     oauth: Mapping[str, str] = field(default_factory=dict, repr=False)
