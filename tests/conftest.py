@@ -60,3 +60,14 @@ def configure(home):
         (home / "config.json").write_text(json.dumps({"mcpServers": {"demo": DEMO}, **keys}))
 
     return write
+
+
+@pytest.fixture
+def ledger(configure, tmp_path):
+    """A server named `ledger`, as the only one configured. `ledger.configure` adds other keys."""
+    from support.runtimes import Ledger
+
+    book = Ledger(tmp_path / "ledger.txt")
+    book.configure = lambda server=None, **keys: configure(mcpServers={"ledger": book.entry(**server or {})}, **keys)
+    book.configure()
+    return book

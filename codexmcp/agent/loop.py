@@ -17,6 +17,7 @@ from codexmcp.gate.context import Call, Context, Tally
 from codexmcp.gate.secrets import Secrets
 from codexmcp.models.client import ContextOverflowError, ModelClient, Reply
 from codexmcp.models.messages import Message, ToolCall
+from codexmcp.sandbox.host import SKIPPED
 from codexmcp.text import as_text, shorten
 
 _REPAIRS = 2
@@ -52,7 +53,7 @@ class Loop:
             conversation.add(Message("user", self._secrets.mask(prompt), attachments=attachments))
             inner = replace(context, parent=event, tallies=(tally, *context.tallies))
             answer = await self._steps(inner, brief, conversation)
-            ended.answer, ended.error = as_text(answer), tally.unanswered
+            ended.answer, ended.error = "" if answer is SKIPPED else as_text(answer), tally.unanswered
             ended.status = "declined" if tally.unanswered else "completed"
             return answer
         except CodexError as error:

@@ -40,7 +40,7 @@ class Structure:
                 is_wrapper = self._wrapped and isinstance(data, dict) and data.keys() == {_KEY}
                 readings += [data[_KEY], data] if is_wrapper else [data]
         # A bare word is a fair answer to an enum; half an object is no answer to anything.
-        if self._wrapped and not readings and text.strip() and not text.lstrip().startswith(("{", "[", "`", '"')):
+        if self._wrapped and text.strip() and not text.lstrip().startswith(("{", "[", "`", '"')):
             readings.append(text.strip())
         for reading in readings:
             if self._validator.is_valid(reading):

@@ -132,7 +132,12 @@ class Team:
 
     def manual(self, scope: Scope) -> str:
         """How to use the meta-tools. Its size does not grow with the catalog."""
-        lines = [f"{prompts.read('meta.md')} {prompts.read('untrusted.md')}", "", f"Servers: {server_names(scope)}"]
+        lines = [
+            f"{prompts.read('meta.md')} {prompts.read('untrusted.md')}",
+            "",
+            f"Folder: {self._settings.folder}",
+            f"Servers: {server_names(scope)}",
+        ]
         if scope.agents:
             lines.append(f"Agents: {shorten(', '.join(scope.agents), _ROSTER_CHARS)}")
         return "\n".join(lines)

@@ -109,7 +109,7 @@ def cli(ctx: click.Context, /, **options: Any) -> None:
 
 def main() -> None:
     # Start-up makes many objects and almost no garbage, and the default thresholds would walk them over and over.
-    gc.set_threshold(200_000, 10, 10)
+    gc.set_threshold(1_000_000)
     try:
         code = _exit_code()
         sys.stdout.flush()

@@ -9,7 +9,6 @@ from codexmcp.disk import private_folder
 from codexmcp.errors import StoreError
 from codexmcp.gate.context import Context
 from codexmcp.gate.secrets import Secrets
-from codexmcp.store.records import encode
 
 VERSION = 1
 # From the OWASP Top 10 for LLM applications, 2025.
@@ -55,7 +54,7 @@ class AuditLog:
         }
         try:
             # One write to a file opened for appending: lines from several processes never mix.
-            os.write(self._descriptor, f"{self._secrets.mask(encode(entry))}\n".encode())
+            os.write(self._descriptor, f"{self._secrets.seal(entry)}\n".encode())
         except OSError as error:
             raise self._failure(error) from None
 

@@ -1,10 +1,12 @@
 """Keeps configured secrets out of logs, errors and model requests."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
+
+from codexmcp.store.records import encode
 
 MASK = "[secret hidden]"
 SEAL = "[secret sealed "
@@ -32,22 +34,30 @@ class Secrets:
 
     def mask_data(self, value: Any) -> Any:
         """JSON data with every string masked."""
-        if isinstance(value, str):
-            return self.mask(value)
-        if self._seals and isinstance(value, dict):
-            return {self.mask_data(key): self.mask_data(item) for key, item in value.items()}
-        if self._seals and isinstance(value, list | tuple):
-            return [self.mask_data(item) for item in value]
-        return value
+        return _in_strings(value, self.mask) if self._seals else value
 
-    def seal(self, line: str) -> str:
-        """Masks a line of JSON so that `unseal`, given the same secrets, restores it exactly."""
-        for spelling, seal in self._seals.items():
-            line = line.replace(json.dumps(spelling)[1:-1], seal)
+    def seal(self, value: Any) -> str:
+        """The data as a line of JSON, masked so that `unseal`, given the same secrets, restores it exactly."""
+        line = encode(value)
+        if any(encode(spelling)[1:-1] in line for spelling in self._seals):
+            return encode(_in_strings(value, self._seal_text))
         return line
+
+    def _seal_text(self, text: str) -> str:
+        for spelling, seal in self._seals.items():
+            text = text.replace(spelling, seal)
+        return text
 
     def unseal(self, line: str) -> str:
         if SEAL in line:
             for spelling, seal in self._seals.items():
                 line = line.replace(seal, json.dumps(spelling)[1:-1])
         return line
+
+
+def _in_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {_in_strings(key, change): _in_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_in_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

@@ -18,7 +18,7 @@ from typing import Any
 from codexmcp.disk import private_folder
 from codexmcp.errors import StoreError, UsageError
 from codexmcp.gate.secrets import Secrets
-from codexmcp.store.records import Record, RecordWriter, check_version, damaged, decode, encode, read_lines
+from codexmcp.store.records import Record, RecordWriter, check_version, damaged, decode, read_lines
 from codexmcp.text import shorten
 
 VERSION = 1
@@ -50,7 +50,7 @@ class Journal:
         self._secrets = secrets
 
     def add(self, record: Record) -> None:
-        self.file.add(self._secrets.seal(encode(record)))
+        self.file.add(self._secrets.seal(record))
 
 
 class Journals:

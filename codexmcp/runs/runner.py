@@ -18,10 +18,12 @@ from codexmcp.runs.check import Finding, check, require_sound, sure_uses
 from codexmcp.runs.journal import History, Journals
 from codexmcp.runs.parameters import check_arguments
 from codexmcp.runs.replay import Resume
-from codexmcp.sandbox.host import Request, Sandbox, SnippetError
+from codexmcp.sandbox.host import SKIPPED, Request, Sandbox, SnippetError
 from codexmcp.sandbox.program import Program, prepare
+from codexmcp.sandbox.wire import SKIPPED_MARK
 from codexmcp.servers.hub import Hub
 from codexmcp.store.library import Library, Snippet
+from codexmcp.text import as_text
 
 Builtin = Callable[[Context, Request], Awaitable[Any]]
 STDOUT_SUFFIX = ".stdout"
@@ -193,9 +195,11 @@ class Runner:
         except CodexError as error:
             raise ToolError(f"run_snippet({name!r}): {error}") from None
         try:
-            return await self._execute(context, snippet, args, printed)
+            value = await self._execute(context, snippet, args, printed)
         except SnippetError as error:
             raise ToolError(f"Snippet {name!r} failed: {error}") from None
+        # A placeholder leaves its worker as text, which the caller must not mistake for a result.
+        return SKIPPED if context.dry_run and SKIPPED_MARK in as_text(value) else value
 
     async def _result_of(self, context: Context, request: Request) -> Any:
         reference = expect(request, "run_id", str)

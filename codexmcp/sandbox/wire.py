@@ -36,3 +36,7 @@ def pack_order(modules: Iterable[str]) -> bytes:
 def unpack_order(order: bytes) -> list[str]:
     bits = int.from_bytes(order)
     return [module for bit, module in enumerate(MODULES) if bits >> bit & 1]
+
+
+SKIPPED_MARK = "<skipped call on line "
+"""How the text of a placeholder begins."""

@@ -137,7 +137,7 @@ class Calls:
 
 
 def _check_for_skipped(payload: bytes) -> None:
-    if failures.state.has_skipped and failures.SKIPPED_MARK.encode() in payload:
+    if failures.state.has_skipped and wire.SKIPPED_MARK.encode() in payload:
         failures.need_skipped_value()
 
 

@@ -9,7 +9,6 @@ from codexmcp.sandbox import wire
 from codexmcp.sandbox.names import BODY, FILENAME
 from codexmcp.sandbox.worker import channel
 
-SKIPPED_MARK = "<skipped call on line "
 _OWN_FRAMES = 20  # Ours, below the snippet's and inside its calls.
 _MAX_FRAMES = 8
 _MAX_TEXT = 4000
@@ -93,7 +92,7 @@ def describe(error: BaseException, depth: int = 0) -> str:
 
 def need_skipped_value(line: int = 0) -> None:
     line = line or current_line()
-    message = f"Line {line} needs the result of a call that the dry run skipped.\n{quote(line)}"
+    message = f"Line {line} needs the result of a call that was skipped.\n{quote(line)}"
     channel.end(wire.NEEDS_SKIPPED, 0, channel.as_bytes(message))
 
 
@@ -109,7 +108,7 @@ def end_if_fatal(error: BaseException | None, recursion: bool = True) -> None:
     elif state.has_skipped and isinstance(error, TypeError | ValueError | KeyError):
         # Built-in functions reject a placeholder by its type, or choke on its text, without asking it anything.
         text = f"{error} {getattr(error, 'doc', '')}"
-        if "SkippedResult" in text or SKIPPED_MARK in text:
+        if "SkippedResult" in text or wire.SKIPPED_MARK in text:
             need_skipped_value(_last_line(error))
 
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from codexmcp.sandbox import wire
 from codexmcp.sandbox.worker import failures
 
 _BINARY = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
@@ -38,7 +39,7 @@ class SkippedResult(_Trapped):  # type: ignore[misc]
     """It can be kept, shown and returned. Anything that depends on its value ends the run."""
 
     def __init__(self, line: int) -> None:
-        object.__setattr__(self, "_text", f"{failures.SKIPPED_MARK}{line}>")
+        object.__setattr__(self, "_text", f"{wire.SKIPPED_MARK}{line}>")
 
     def __repr__(self) -> str:
         return self._text  # type: ignore[no-any-return]

@@ -1,0 +1,64 @@
+import json
+
+import pytest
+from support.command import codexmcp
+from support.model import call
+from support.runtimes import last, offered
+
+
+@pytest.fixture(autouse=True)
+def files(project):
+    (project / "a.md").write_bytes(b"cats purr\r\nTODO feed\r\n")
+    (project / "b.md").write_text("dogs bark\n")
+    (project / "c.bin").write_bytes(b"\0" * 2000)
+
+
+def test_workspace_report_needs_no_model_and_no_config():
+    lines = codexmcp("run", "workspace-report", "top=1").out.splitlines()
+    assert lines[0] == "3 files, 2 KB, 1 TODO or FIXME notes"
+    assert (lines[3].split(), lines[-1].split()) == ([".md", "2", "32", "B"], ["2", "KB", "c.bin"])
+
+
+def test_find_todos():
+    assert codexmcp("run", "find-todos", "glob=*.md").json == {"a.md": [{"line": 2, "text": "TODO feed"}]}
+
+
+def test_replace_text_previews_asks_and_changes_nothing_else(project):
+    command = "run", "replace-text", "old=cats", "new=owls"
+    assert 'files__write_file {"path":"a.md","content":"owls purr' in codexmcp(*command, "--dry-run").err
+    codexmcp(*command, code=4)
+    assert codexmcp(*command, "--allow", "files__write_file").json == {"a.md": 1}
+    assert (project / "a.md").read_bytes() == b"owls purr\r\nTODO feed\r\n"
+
+
+def test_map_reduce(model):
+    def respond(body):
+        if "response_format" in body:
+            return json.dumps({"relevant": "cats" in last(body), "note": "they purr"})
+        return f"merged {last(body)}"
+
+    model.respond = respond
+    done = codexmcp("run", "map-reduce", "question=cats?", "glob=*")
+    assert done.out.endswith("merged a.md: they purr\n") and "Left out" in done.out
+    assert len(model.requests) == 3
+
+
+def test_router(model):
+    model.script(
+        '{"value": "numbers"}', call("summarise", numbers=[1, 2, 6], how="mean"), lambda body: last(body).split()[1]
+    )
+    assert codexmcp("run", "router", "request=mean?").json == {"specialist": "numbers", "answer": "3"}
+    assert offered(model.requests[1]) == ["summarise"]
+
+
+def test_write_then_critique(model):
+    model.script(
+        "v1", call("verdict", approved=False, problems=["dull"]), "v2", call("verdict", approved=True, problems=[])
+    )
+    assert codexmcp("run", "write-then-critique", "task=a poem").json == {
+        "text": "v2",
+        "rounds": 2,
+        "approved": True,
+        "problems": [],
+    }
+    assert "dull" in last(model.requests[2])

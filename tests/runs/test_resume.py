@@ -1,0 +1,194 @@
+import asyncio
+import json
+import os
+import random
+import re
+import subprocess
+import time
+
+import pytest
+from support.command import COMMAND, codexmcp
+from support.hubs import until
+from support.model import call
+from support.runtimes import Rig
+
+from codexmcp.runs import journal
+
+pytestmark = pytest.mark.anyio
+
+
+def writes(*lines):
+    return f'[call_mcp_tool("ledger__write", {{"line": line}}) for line in {list(lines)!r}]'
+
+
+async def test_a_failure_reports_its_side_effects_and_a_resume_makes_only_the_rest(ledger):
+    async with Rig(allow=["write"]) as rig:
+        seen = await rig.meta("execute_mcp_snippet", code=writes("a", "a", "b", "!c", "a"))
+        run = re.search(r"resume='(\w+)'", seen.text)[1]
+        assert "Side effects that completed: 3 × ledger__write" in seen.text
+        ledger.mend()
+        assert await rig.value(None, resume=run) == ["a", "a", "b", "!c", "a"]
+        assert await rig.value(None, resume=run) == ["a", "a", "b", "!c", "a"]
+    assert ledger.lines == ["a", "a", "b", "!c", "a"]
+
+
+async def test_corrected_code_is_answered_from_the_journal_and_becomes_the_latest_attempt(ledger):
+    first = 'before = call_mcp_tool("ledger__read")\n'
+    async with Rig(allow=["write"]) as rig:
+        run = (await rig.run(first + writes("a", "!b"))).run
+        assert (await rig.run(first + writes("a", "b", "!c") + "\nbefore", resume=run)).status == "failed"
+        ledger.mend()
+        assert await rig.value(None, resume=run) == "[]"
+    assert (ledger.lines, ledger.count("read")) == (["a", "b", "!c"], 1)
+
+
+async def test_parallel_writes_in_flight_at_a_failure_land_and_are_not_repeated(ledger):
+    code = """import asyncio
+lines = [f"!{n}" if n == 3 else str(n) for n in range(40)]
+await asyncio.gather(*(call_mcp_tool("ledger__write", {"line": line, "pause": 0.1}) for line in lines))"""
+    async with Rig(allow=["write"]) as rig:
+        failed = await rig.run(code)
+        assert len(failed.writes("ok")) == len(ledger.lines) < 39
+        await rig.value(code.replace('f"!{n}"', '"three"'), resume=failed.run)
+    assert sorted(ledger.lines) == sorted("three" if n == 3 else str(n) for n in range(40))
+
+
+@pytest.mark.parametrize(("decision", "lines"), [("skip", ["a", "die", "b"]), ("retry", ["a", "die", "die"])])
+async def test_a_write_of_unknown_outcome_is_never_repeated_by_itself(ledger, decision, lines):
+    async with Rig(allow=["write"]) as rig:
+        failed = await rig.run(writes("a", "die", "b"))
+        assert [each["call"] for each in failed.writes("unknown")] == [2]
+        declined = await rig.run(None, resume=failed.run)
+        assert declined.status == "declined" and "--retry 2" in declined.error and "--skip 2" in declined.error
+        assert ledger.lines == ["a", "die"]
+        await rig.run(None, resume=failed.run, decisions={2: decision})
+        again = await rig.run(None, resume=failed.run)
+    assert (ledger.lines, again.status) == (lines, "completed" if decision == "skip" else "declined")
+
+
+@pytest.mark.parametrize(("answer", "count"), [("skip", 2), ("retry", 3), ("no", 1)])
+async def test_changed_arguments_where_a_write_was_made_ask(ledger, answer, count):
+    code = 'import time\ncall_mcp_tool("ledger__write", {"line": str(time.time())})\n' + writes("!b")
+    async with Rig([answer], allow=["write"]) as rig:
+        run = (await rig.run(code)).run
+        ledger.mend()
+        await rig.run(None, resume=run)
+    assert (len(ledger.lines), [each.choices for each in rig.questions]) == (count, [("retry", "skip", "no")])
+
+
+async def test_consent_is_asked_afresh_but_only_for_what_is_left(ledger):
+    async with Rig(["run", "once"]) as rig:
+        run = (await rig.run(writes("a", "!b"))).run
+        ledger.mend()
+        await rig.value(None, resume=run)
+    assert [each.arguments["line"] for each in rig.questions] == ["a", "!b"]
+
+
+async def test_a_model_is_not_asked_again_and_the_snippets_functions_run_again(ledger, model):
+    code = """
+seen = []
+def note(word: str):
+    seen.append(word)
+answer = call_llm("go", tools=[note, "ledger__write"])
+other = call_agent("helper", "go")
+call_mcp_tool("ledger__write", {"line": "!last"})
+seen, answer, other"""
+    ledger.configure(agents={"helper": {"servers": ["ledger"]}})
+    model.script([call("note", word="w"), call("ledger__write", line="llm")], "one")
+    model.script(call("execute_mcp_snippet", code=writes("agent")), "two")
+    async with Rig(allow=["write"]) as rig:
+        run = (await rig.run(code)).run
+        ledger.mend()
+        assert await rig.value(code.replace("!last", "last"), resume=run) == [["w"], "one", "two"]
+    assert (ledger.lines, len(model.requests)) == (["llm", "agent", "last"], 4)
+
+
+async def test_rejected_answers_are_asked_for_again(ledger, model):
+    model.script("x", "y", "z", "7")
+    async with Rig() as rig:
+        failed = await rig.run('call_llm("go", schema={"type": "integer"})')
+        assert "no usable answer in 3 tries" in failed.error
+        assert await rig.value(None, resume=failed.run) == 7
+
+
+async def test_a_resume_is_refused_while_running_after_a_change_and_once_pruned(ledger, home, monkeypatch):
+    async with Rig(allow=["write"]) as rig:
+        task = asyncio.create_task(rig.run(writes("a") + "\nimport time\ntime.sleep(100)"))
+        await until(lambda: ledger.lines)
+        (run,) = rig.session.runs
+        assert "is in use right now" in (await rig.run(None, resume=run)).error
+        task.cancel()
+        await asyncio.wait([task])
+    ledger.configure({"env": {"DATABASE": "other"}})
+    async with Rig(allow=["write"]) as rig:
+        assert "The definition of server 'ledger' has changed" in (await rig.run(None, resume=run)).error
+        newer = [(await rig.run(str(number))).run for number in range(3)]
+        os.utime(home / "runs" / f"{run}.jsonl", (0, 0))
+        rig.runner.journals.prune()
+        assert "pruned" in (await rig.run(None, resume=run)).error
+        assert {path.stem for path in home.glob("runs/r*")} == set(newer)
+        monkeypatch.setattr(journal, "KEEP_BYTES", 1)
+        rig.runner.journals.prune()
+        assert len(list(home.glob("runs/r*"))) == 1
+    assert ledger.lines == ["a"]
+
+
+async def test_a_torn_last_line_is_passed_over_and_other_damage_is_left_in_place(ledger, home):
+    async with Rig(allow=["write"]) as rig:
+        run = (await rig.run(writes("a", "!b"))).run
+        path = home / "runs" / f"{run}.jsonl"
+        path.write_bytes(path.read_bytes()[:-9])
+        ledger.mend()
+        await rig.value(None, resume=run)
+        path.write_bytes(damage := path.read_bytes().replace(b'{"type":"call"', b"{oops", 1))
+        assert "is damaged" in (await rig.run(None, resume=run)).error
+    assert (ledger.lines, path.read_bytes()) == (["a", "!b"], damage)
+
+
+@pytest.mark.parametrize("at_once", [1, 8])
+def test_kill_at_random_points_of_200_writes_repeats_and_skips_none(ledger, project, at_once):
+    (project / "job.py").write_text(f"""import asyncio
+slots = asyncio.Semaphore({at_once})
+async def write(n):
+    async with slots:
+        await call_mcp_tool("ledger__write", {{"line": str(n), "pause": 0.01}})
+await asyncio.gather(*map(write, range(200)))
+""")
+    command, chance, resume, kills = ["run", "job.py", "--allow", "write"], random.Random(at_once), [], 0
+    for target in [*sorted(chance.sample(range(1, 190), 6)), None]:
+        with subprocess.Popen(
+            [*COMMAND, *command, *resume], stdout=subprocess.DEVNULL, stdin=subprocess.DEVNULL
+        ) as host:
+            while target and host.poll() is None and len(ledger.lines) < target:
+                time.sleep(0.001)
+            if target:
+                time.sleep(chance.random() / 100)
+                host.kill()
+        assert host.returncode == (-9 if target else 0)
+        if target:
+            kills += 1
+            time.sleep(0.2)  # The server finishes what it had been sent.
+            (run,) = codexmcp("runs", "list", "--json").json
+            calls = codexmcp("runs", "show", run["name"], "--json").json["calls"]
+            resume = ["--resume", run["name"]]
+            for each in (each for each in calls if each["outcome"] == "unknown"):
+                resume += ["--skip" if each["arguments"]["line"] in ledger.lines else "--retry", str(each["call"])]
+    assert (kills, sorted(map(int, ledger.lines))) == (6, list(range(200)))
+
+
+async def test_a_journal_that_cannot_be_written_stops_the_write_before_it_is_sent(ledger, project):
+    import resource
+
+    (project / "job.py").write_text('for n in range(99):\n    call_mcp_tool("ledger__write", {"line": f"{n:200}"})')
+    ledger.configure(auditLog=False)
+
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
+
+    result = codexmcp("run", "job.py", "--allow", "write", "--json", code=1, preexec_fn=small_disk).json
+    assert "Cannot write" in result["error"]
+    journalled = codexmcp("runs", "show", result["run"], "--json").json["calls"]
+    assert ledger.lines and set(ledger.lines) <= {
+        each["arguments"]["line"] for each in journalled if "arguments" in each
+    }
+    assert json.dumps(result["calls"]).count('"ok"') == len(ledger.lines)

@@ -1,0 +1,85 @@
+"""A real runtime in the test's own process, with its events and questions kept."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from support import ledger_server
+
+from codexmcp.config.load import load_settings
+from codexmcp.gate.context import Answer, Session
+from codexmcp.runs.replay import Resume
+from codexmcp.runtime import Runtime
+from codexmcp.store.library import Snippet
+
+
+@dataclass
+class Ledger:
+    path: Path
+
+    def entry(self, **settings):
+        return ledger_server.entry(self.path, **settings)
+
+    @property
+    def lines(self):
+        return self.path.read_text().splitlines() if self.path.exists() else []
+
+    @property
+    def log(self):
+        log = self.path.with_suffix(".log")
+        return log.read_text().split() if log.exists() else []
+
+    def count(self, tool):
+        return sum(word.startswith(f"{tool}:") for word in self.log)
+
+    def mend(self):
+        self.path.with_name("mended").touch()
+
+    def offer(self, tools):
+        self.path.with_name("tools.json").write_text(json.dumps(tools))
+
+
+class Rig(Runtime):
+    """`answers` are given to questions in turn. With None, there is nobody to ask."""
+
+    def __init__(self, answers=None, **options):
+        self.events, self.questions, self.answers, self.session = [], [], answers, Session()
+        super().__init__(load_settings(**options), self.events.append, ask=None if answers is None else self._answer)
+
+    async def _answer(self, question):
+        self.questions.append(question)
+        answer = self.answers.pop(0)
+        answer = await answer() if callable(answer) else answer
+        return Answer(answer) if isinstance(answer, str) else answer
+
+    async def run(self, code, args=None, *, agent=None, resume=None, decisions=None, dry_run=False):
+        context = replace(self.context(agent, self.session), dry_run=dry_run)
+        snippet = None if code is None else Snippet.one_off(code)
+        return await self.runner.run(context, snippet, args, resume and Resume(resume, decisions or {}))
+
+    async def value(self, code, **options):
+        result = await self.run(code, **options)
+        assert result.status == "completed", result.error
+        return result.result
+
+    async def meta(self, tool, /, **arguments):
+        return await self.performer.perform(self.context(None, self.session), self.team.meta_actions, tool, arguments)
+
+    async def say(self, prompt, agent="codex-mcp", **options):
+        return await self.chat(agent, **options).send(prompt)
+
+    @property
+    def notices(self):
+        return [event.text for event in self.events if event.type == "notice"]
+
+    @property
+    def audit(self):
+        return [json.loads(line) for line in self.settings.audit_log.read_text().splitlines()]
+
+
+def offered(request):
+    return [tool["function"]["name"] for tool in request.get("tools", ())]
+
+
+def last(request):
+    return request["messages"][-1]["content"]
