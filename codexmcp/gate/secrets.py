@@ -27,6 +27,10 @@ class Secrets:
         ordered = sorted(spellings, key=lambda spelling: (-len(spelling), spelling))
         self._seals = {text: f"{SEAL}{sha256(ascii(text).encode()).hexdigest()[:10]}]" for text in ordered}
 
+    @property
+    def spellings(self) -> Iterable[str]:
+        return self._seals.keys()
+
     def mask(self, text: str) -> str:
         for spelling in self._seals:
             text = text.replace(spelling, MASK)
