@@ -8,7 +8,7 @@ from codexmcp.agent.conversation import Conversation, from_json, to_json
 from codexmcp.agent.loop import Brief, Loop
 from codexmcp.agent.team import Team
 from codexmcp.errors import CodexError, DeclinedError, Status
-from codexmcp.events import Emit, Event, RunStarted, Usage
+from codexmcp.events import Emit, Event, RunEnded, RunStarted, Usage
 from codexmcp.gate.context import Budget, Context, Tally
 from codexmcp.models.messages import Message
 from codexmcp.store.chats import ChatFile
@@ -24,12 +24,21 @@ class TurnResult:
     exception: CodexError | None = field(default=None, repr=False)
 
 
+@dataclass(frozen=True)
+class OneOff:
+    """A completed run of code that is not stored, and the prompt that led to it."""
+
+    run: str
+    prompt: str
+
+
 class Chat:
     def __init__(self, team: Team, loop: Loop, context: Context, file: ChatFile | None, *, no_tools: bool) -> None:
         self.context = context
         self.model: str | None = None
         """Overrides the agent's."""
         self.usage = Usage()
+        self.last_one_off: OneOff | None = None
         self._team = team
         self._loop = loop
         self._file = file
@@ -37,6 +46,7 @@ class Chat:
         self._brief: Brief | None = None
         self._saved_states: Any = {}
         self._saved_agent = file and file.agent
+        self._worth_keeping = bool(file and file.records)
         self._unreported_run: str | None = None
         self.conversation = Conversation(self._restore(file) if file else (), self._save_message)
 
@@ -55,11 +65,17 @@ class Chat:
     async def send(self, prompt: str, emit: Emit | None = None) -> TurnResult:
         """One turn. A failure is in the result, and after one, or a cancellation, the chat can go on."""
         tally, pass_on = Tally(), emit or self.context.emit
+        one_offs: set[str] = set()
 
         def watch(event: Event) -> None:
             if isinstance(event, RunStarted):
                 self._unreported_run = self._unreported_run or event.run
                 self._save("run", run=event.run)
+                if event.name is None:
+                    one_offs.add(event.id)
+            elif isinstance(event, RunEnded) and event.id in one_offs and event.status == "completed":
+                self.last_one_off = OneOff(event.run, _last_prompt(self.conversation.messages))
+                self._save("one_off", run=event.run)
             pass_on(event)
 
         context = replace(self.context, emit=watch, budget=Budget(self.context.budget.limits), tallies=(tally,))
@@ -86,21 +102,31 @@ class Chat:
         self.conversation = Conversation((), self._save_message)
 
     def save_state(self) -> None:
+        """For whoever changes an agent's state between turns."""
+        self._worth_keeping |= self._save_changed_state()
+
+    def close(self) -> None:
+        """A new chat that never got a reply is removed, or it would be the one that --continue finds."""
+        if self._file:
+            if not self._worth_keeping:
+                self._file.path.unlink(missing_ok=True)
+            self._file.close()
+            self._file = None
+
+    def _save_changed_state(self) -> bool:
         if states := self.context.session.states:
             from pydantic_core import to_jsonable_python
 
             if (data := to_jsonable_python(states, fallback=str)) != self._saved_states:
                 self._save("state", states=data)
                 self._saved_states = data
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-            self._file = None
+                return True
+        return False
 
     def _save_message(self, message: Message) -> None:
         self._unreported_run = None
-        self.save_state()
+        self._worth_keeping |= message.role != "user"
+        self._save_changed_state()
         self._save("message", message=to_json(message))
 
     def _save(self, kind: str, **fields: Any) -> None:
@@ -120,6 +146,8 @@ class Chat:
                 elif record["type"] == "run":
                     session.runs.add(record["run"])
                     self._unreported_run = self._unreported_run or record["run"]
+                elif record["type"] == "one_off":
+                    self.last_one_off = OneOff(record["run"], _last_prompt(messages))
                 elif record["type"] == "state":
                     session.states, self._saved_states = dict(record["states"]), record["states"]
                 elif record["type"] == "clear":
@@ -127,3 +155,7 @@ class Chat:
         except (LookupError, TypeError, ValueError, AttributeError):
             raise damaged(file.path) from None
         return messages
+
+
+def _last_prompt(messages: list[Message]) -> str:
+    return next((message.text for message in reversed(messages) if message.role == "user"), "")

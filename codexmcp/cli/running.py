@@ -2,14 +2,18 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
-from codexmcp.cli import asking
+from codexmcp.cli.asking import Asker
 from codexmcp.cli.output import say
 from codexmcp.cli.project import Project
+from codexmcp.cli.terminal.masking import Cleaner
+from codexmcp.config.trust import AskTrust
 from codexmcp.events import Emit, Event, Notice
 from codexmcp.runtime import Runtime
 
@@ -21,15 +25,31 @@ def show_notices(event: Event) -> None:
         say(event.text)
 
 
-def with_runtime(project: Project, job: Callable[[Runtime], Awaitable[Result]], emit: Emit = show_notices) -> Result:
+def _interruptibly(ask: AskTrust, paths: Sequence[Path]) -> bool:
+    """A question of trust blocks the event loop, which would otherwise be the one to act on Ctrl-C."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return ask(paths)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def with_runtime(
+    project: Project,
+    job: Callable[[Runtime], Awaitable[Result]],
+    emit: Emit = show_notices,
+    asker: Asker | None = None,
+) -> Result:
     """Raises click.Abort if the job is cancelled."""
+    asker = asker or Asker(Cleaner())
     runtime = Runtime(
         project.settings,
         emit,
-        ask=asking.ask if project.interactive else None,
-        elicit=asking.elicit if project.interactive else None,
-        ask_trust=project.ask_trust,
+        ask=asker.ask if project.interactive else None,
+        elicit=asker.elicit if project.interactive else None,
+        ask_trust=project.ask_trust and partial(_interruptibly, project.ask_trust),
     )
+    asker.clean.secrets = runtime.secrets
 
     async def main() -> Result:
         task = asyncio.current_task()

@@ -1,0 +1,1 @@
+"""The chat in a terminal. Only `rich_screen`, `markdown` and `editor` import rich or prompt_toolkit."""

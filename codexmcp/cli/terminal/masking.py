@@ -1,0 +1,79 @@
+"""Events carry exact data. Whatever is shown of them passes through here first."""
+
+from dataclasses import replace
+from typing import Any
+
+from codexmcp.events import ActionStarted, Emit, Event, Printed, RunEnded, Text, TurnEnded
+from codexmcp.gate.secrets import Secrets
+from codexmcp.text import as_text, printable, shorten
+
+
+class Cleaner:
+    """Masks before it shortens, or half a secret would show."""
+
+    def __init__(self) -> None:
+        self.secrets = Secrets()
+
+    def text(self, text: str) -> str:
+        return printable(self.secrets.mask(text))
+
+    def line(self, value: Any, width: int = 200) -> str:
+        try:
+            text = as_text(self.secrets.mask_data(value))
+        except RecursionError:
+            text = "(nested too deeply to show)"
+        return printable(shorten(text, width))
+
+
+class StreamMasker:
+    """Masks text that arrives in pieces, by holding back an ending that may be the start of a secret."""
+
+    def __init__(self, clean: Cleaner, emit: Emit) -> None:
+        self._clean = clean
+        self._emit = emit
+        self._held: dict[str | None, Text | Printed] = {}
+        """By the turn or run that is writing."""
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Text | Printed):
+            self._feed(event)
+            return
+        if self._held and isinstance(event, ActionStarted):
+            self._release(event.parent)
+        elif self._held and isinstance(event, TurnEnded | RunEnded):
+            self._release(event.id)
+        self._emit(event)
+
+    def _feed(self, piece: Text | Printed) -> None:
+        held = self._held.get(piece.parent)
+        if isinstance(held, Text) and held.id != piece.id:
+            self._release(piece.parent)
+        held = self._held.pop(piece.parent, None)
+        text = held.text + piece.text if held else piece.text
+        cut = _safe_length(text, self._clean.secrets)
+        if cut < len(text):
+            self._held[piece.parent] = replace(piece, text=text[cut:])
+        if cut:
+            self._emit(replace(piece, text=self._clean.secrets.mask(text[:cut])))
+
+    def _release(self, writer: str | None) -> None:
+        if held := self._held.pop(writer, None):
+            self._emit(replace(held, text=self._clean.secrets.mask(held.text)))
+
+
+def _safe_length(text: str, secrets: Secrets) -> int:
+    """How much of the text can be masked now, whatever follows it."""
+    cut = len(text)
+    for secret in secrets.spellings:
+        start = text.find(secret[0], max(len(text) - len(secret) + 1, 0), cut)
+        while start >= 0 and not secret.startswith(text[start:]):
+            start = text.find(secret[0], start + 1, cut)
+        cut = cut if start < 0 else start
+    # What may begin one secret may also be the end of a whole one.
+    while cut < len(text):
+        starts = (text.find(each, max(cut - len(each) + 1, 0), cut + len(each) - 1) for each in secrets.spellings)
+        earliest = min((start for start in starts if start >= 0), default=cut)
+        if earliest == cut:
+            break
+        cut = earliest
+    return cut

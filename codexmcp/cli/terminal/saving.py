@@ -1,0 +1,164 @@
+"""/save: stores a chat's one-off snippet, and works out a line that runs it with an empty environment."""
+
+import ast
+import json
+import os
+import pwd
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from codexmcp.agent.chat import OneOff
+from codexmcp.config.agents import DEFAULT_AGENT
+from codexmcp.config.llm import KEY_VARIABLES
+from codexmcp.config.paths import named_file
+from codexmcp.config.settings import ServerConfig
+from codexmcp.config.variables import Expander
+from codexmcp.disk import read_text
+from codexmcp.errors import UsageError
+from codexmcp.gate.consent import allow_flag
+from codexmcp.gate.scope import Scope
+from codexmcp.runs.parameters import parse_pairs, schema_of
+from codexmcp.runtime import Runtime
+from codexmcp.sandbox.program import Program, prepare
+from codexmcp.servers.tool import Tool
+from codexmcp.store.library import docstring_of
+from codexmcp.text import matches, shorten
+
+_MODEL_VARIABLES = (*KEY_VARIABLES, "OPENAI_BASE_URL", "LLM_BASE_URL", "CODEXMCP_MODEL", "CODEXMCP_CODE_MODEL")
+_NEVER_SECRET = ("HOME", "USER", "LOGNAME", "PATH", "TMPDIR")
+
+
+@dataclass(frozen=True)
+class Job:
+    line: str
+    variables: list[str]
+    """Those that it needs and does not set, as their values may be secret."""
+
+
+async def save(runtime: Runtime, one_off: OneOff, name: str, config: str | None) -> Job:
+    history = runtime.runner.journals.read(one_off.run)
+    attempt, calls = history.attempts[-1], history.calls.values()
+    program, scope = prepare(attempt["code"]), runtime.team.scope(attempt["agent"])
+    nodes = list(ast.walk(program.tree)) if program.tree else []
+    functions = {node.id for node in nodes if isinstance(node, ast.Name)}
+    if "result_of" in functions:
+        raise UsageError("That snippet uses result_of, which works only in this chat. Ask for one that stands alone.")
+    if name in runtime.library.file_names():
+        raise UsageError(f"The name {name!r} is taken by a snippet file. Choose another name.")
+
+    named = await _tools_named(runtime, scope, nodes)
+    writes = {call["tool"] for call in calls if call.get("writes")}
+    writes |= {tool.name for tool in named if not runtime.gate.consent.only_reads(scope.servers[tool.server], tool)}
+    used = {tool.server for tool in named} | {call["server"][0] for call in calls if call.get("server")}
+    uses_model = bool(functions & {"call_llm", "call_agent"}) or any(call["tool"] == "call_llm" for call in calls)
+    variables = _variables(runtime, scope, used, uses_model)
+
+    environment = _environment(runtime, [server for server in scope.servers.values() if server.name in used])
+    environment |= {each: os.environ[each] for each in variables if each in _NEVER_SECRET}
+    words = [*_command(), "run", f"{name}@1", *_arguments(attempt["args"], program)]
+    if file := named_file(Path(config) if config else None):
+        words += ["--config", str(file)]
+    if scope.agent != DEFAULT_AGENT:
+        words += ["-a", scope.agent]
+    words += [word for tool in sorted(writes) for word in shlex.split(allow_flag(tool))]
+    parts = [f"cd {_quote(str(runtime.settings.folder))} &&"]
+    parts += [f"{key}={_quote(value)}" for key, value in environment.items()]
+    line = " ".join([*parts, *map(_quote, words)])
+
+    runtime.library.store.add(name, attempt["code"], docstring_of(attempt["code"]) or shorten(one_off.prompt, 200))
+    return Job(line, [each for each in variables if each not in environment])
+
+
+async def _tools_named(runtime: Runtime, scope: Scope, nodes: list[ast.AST]) -> list[Tool]:
+    """Those in any string of the code, as a branch that was not taken today may be taken tomorrow."""
+    names = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    offered = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "tools"]
+    globs = [str(node.value) for each in offered for node in ast.walk(each) if isinstance(node, ast.Constant)]
+    servers = None if globs else {server.name for name in names for server in scope.owners(name)}
+    tools = (await runtime.gate.catalog.listing(scope, servers)).flat()
+    return [tool for tool in tools if tool.name in names or matches(globs, tool.name, tool.bare_name)]
+
+
+def _command() -> list[str]:
+    for script in (Path(sys.argv[0]).absolute(), Path(sys.executable).with_name("codexmcp")):
+        if script.name == "codexmcp" and script.is_file():
+            return [str(script)]
+    return [sys.executable, "-P", "-m", "codexmcp"]
+
+
+def _arguments(args: dict[str, Any], program: Program) -> list[str]:
+    """KEY=VALUE words, which are easy to edit, unless they would not give back the same values."""
+    pairs = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in args.items()]
+    with suppress(UsageError):
+        if all(map(str.isprintable, pairs)) and json.dumps(parse_pairs(pairs, schema_of(program))) == json.dumps(args):
+            return pairs
+    return ["--args", json.dumps(args)]
+
+
+def _environment(runtime: Runtime, servers: list[ServerConfig]) -> dict[str, str]:
+    environment = {}
+    try:
+        home_is_usual = Path.home() == Path(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:
+        home_is_usual = False
+    if not home_is_usual or os.environ.keys() & {"CODEXMCP_HOME", "XDG_CONFIG_HOME"}:
+        environment["CODEXMCP_HOME"] = str(runtime.settings.home)
+    programs = [each for server in servers if server.command for each in _looked_up(server.command)]
+    found = [shutil.which(each) for each in programs if shutil.which(each) != shutil.which(each, path=os.defpath)]
+    if folders := [str(Path(each).absolute().parent) for each in found if each]:
+        environment["PATH"] = ":".join(dict.fromkeys([*folders, "/usr/local/bin", "/usr/bin", "/bin"]))
+    return environment
+
+
+def _looked_up(command: str) -> list[str]:
+    """What starting the command looks for on PATH: itself, and the interpreter that its first line names."""
+    names = [] if "/" in command else [command]
+    with suppress(OSError), Path(shutil.which(command) or command).open("rb") as file:
+        if shebang := re.match(rb"#!\s*\S*/env\s+(?:-\S+\s+)*(\S+)", file.readline(200)):
+            names.append(os.fsdecode(shebang[1]))
+    return names
+
+
+class _Asked(dict[str, str]):
+    """Notes which of the environment's variables are asked for."""
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.setdefault(name, os.environ[name]) if name in os.environ else default
+
+
+def _variables(runtime: Runtime, scope: Scope, used: set[str], uses_model: bool) -> list[str]:
+    """The exported ones that the config refers to, but for those that only an idle server or an idle model takes."""
+    settings, asked = runtime.settings, _Asked()
+    for path in filter(None, (*settings.files, runtime.team.agents.get(scope.agent).source)):
+        Expander(asked, settings.folder)(read_text(path))
+    needed: list[object] = []
+    idle: list[object] = []
+    for name, server in {**runtime.servers, **scope.servers}.items():
+        groups = (server.args, server.env.values(), server.headers.values(), server.oauth.values())
+        (needed if name in used else idle).extend(
+            [server.command, server.url, server.cwd, *(each for group in groups for each in group)]
+        )
+    (needed if uses_model else idle).extend([settings.llm.api_key, settings.llm.base_url, settings.llm.model])
+    names = {name for name, value in asked.items() if _holds(needed, value) or not _holds(idle, value)}
+    names |= {name for name in _MODEL_VARIABLES if uses_model and os.environ.get(name)}
+    names |= os.environ.keys() & {f"CODEXMCP_{limit.upper()}" for limit in vars(settings.limits)}
+    return sorted(names)
+
+
+def _holds(fields: Iterable[object], value: str) -> bool:
+    return any(value in str(field) for field in fields if field)
+
+
+def _quote(word: str) -> str:
+    r"""For sh and for crontab alike. Both read \% outside quotes as %, and some crons halve a pair of backslashes."""
+    if not word.isprintable():
+        raise UsageError(f"A crontab's line cannot hold {word!r}, so nothing was saved. Rename it.")
+    quoted = r"\%".join(part and shlex.quote(part) for part in word.split("%"))
+    return re.sub(r"\\(?=\\)", r"\\''", quoted) or "''"
