@@ -1,25 +1,15 @@
-"""How much ordinary Python the sandbox runs, how fast, and what a run and a call cost.
+"""How much ordinary Python the sandbox runs, and how fast."""
 
-    python benchmarks/language.py [PROGRAMS.jsonl]
-
-Each line of the file is {"id": ..., "code": ...}: a program that checks itself and passes on CPython.
-"""
-
-import argparse
 import asyncio
 import json
-import statistics
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 from codexmcp.config.settings import Limits
 from codexmcp.errors import CodexError
 from codexmcp.sandbox.host import Sandbox
 from codexmcp.sandbox.program import prepare
 
-ROUNDS = 7
 ROWS = """
 import collections, dataclasses, json, re, time
 rows = [
@@ -87,77 +77,50 @@ print(json.dumps([time.process_time() - started, answer]))
 """
 
 
-async def echo(request):
-    return request.arguments["arguments"]
-
-
 async def printed_by(sandbox, code):
-    printed = []
-    await sandbox.run(prepare(code), {}, echo, printed.append)
+    program, printed = prepare(code), []
+    if program.undefined:
+        raise CodexError(f"undefined: {program.undefined}")
+    await sandbox.run(program, {}, None, printed.append)
     return "".join(printed)
 
 
-async def pass_rate(sandbox, path):
-    programs = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
-    passed = 0
-    for entry in programs:
-        try:
-            if undefined := prepare(entry["code"]).undefined:
-                raise CodexError(f"undefined: {undefined}")
-            await printed_by(sandbox, entry["code"])
-            passed += 1
-        except CodexError as error:
-            print(f"  {entry['id']}: {str(error).splitlines()[-1][:100]}")
-    print(f"{passed} of {len(programs)} programs pass ({passed / len(programs):.2%})")
-
-
-async def wrangling(sandbox):
+async def wrangling(bench, sandbox):
+    rows = []
     for name, job in JOBS.items():
         code, plain, confined = ROWS + job + TIMED, [], []
-        for _ in range(ROUNDS):
+        for _ in range(bench.rounds):
             plain.append(json.loads(subprocess.check_output([sys.executable, "-I", "-c", code])))
             confined.append(json.loads(await printed_by(sandbox, code)))
             if plain[-1][1] != confined[-1][1]:
                 sys.exit(f"{name}: the answers differ")
         ours, theirs = min(seconds for seconds, _ in confined), min(seconds for seconds, _ in plain)
-        print(f"{name:20} {ours / theirs:.2f}x CPython ({ours * 1000:.0f} ms of CPU against {theirs * 1000:.0f})")
+        rows.append([name, bench.report.time(ours), bench.report.time(theirs), f"{ours / theirs:.2f}x"])
+    bench.report.table("Python in the sandbox", ["Least CPU time, 100,000 rows", "Sandbox", "CPython", "Ratio"], rows)
 
 
-async def median_seconds(sandbox, code, rounds):
-    times = []
-    for _ in range(rounds):
-        started = time.perf_counter()
-        await printed_by(sandbox, code)
-        times.append(time.perf_counter() - started)
-    return statistics.median(times)
+async def pass_rate(bench, sandbox, path):
+    """Each line of the file is {"id": ..., "code": ...}: a program that checks itself and passes on CPython."""
+    programs, failed = [json.loads(line) for line in path.read_bytes().splitlines()], []
+    for entry in programs:
+        try:
+            await printed_by(sandbox, entry["code"])
+        except CodexError:
+            failed.append(entry["id"])
+    row = [f"{len(programs):,}", f"{1 - len(failed) / len(programs):.2%}", ", ".join(failed)]
+    bench.report.table("Public programs in the sandbox", ["Programs", "Pass", "Fail"], [row])
 
 
-async def overheads(sandbox):
-    starts = []
-    for _ in range(20):
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-I", "-S", "-c", ""], check=True)
-        starts.append(time.perf_counter() - started)
-    print(f"{'bare Python start':20} {statistics.median(starts) * 1000:.1f} ms")
-    for style, word in (("blocking", ""), ("awaited", "await ")):
-        run = await median_seconds(sandbox, f"{word}call_mcp_tool('echo')", 200)
-        calls = await median_seconds(sandbox, f"for n in range(3000): {word}call_mcp_tool('echo', dict(n=n))", ROUNDS)
-        print(f"{style:20} {run * 1000:.1f} ms a run, {(calls - run) / 3000 * 1e6:.0f} µs a call")
-
-
-async def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("programs", type=Path, nargs="?")
-    programs = parser.parse_args().programs
+async def measure(bench):
     sandbox = Sandbox(Limits())
     try:
-        await overheads(sandbox)
-        await wrangling(sandbox)
-        if programs:
-            await pass_rate(sandbox, programs)
+        await wrangling(bench, sandbox)
+        if path := bench.data("programs.jsonl", "the public programs"):
+            await pass_rate(bench, sandbox, path)
     finally:
         await sandbox.aclose()
 
 
-if __name__ == "__main__":
-    asyncio.run(main())
+def run(bench):
+    with bench.project():
+        asyncio.run(measure(bench))

@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def search_benchmark():
-    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/search.py")))
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/catalogs.py")))
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+"""Times codexmcp against its targets and its rivals. Run `python -m benchmarks --help` in a checkout."""

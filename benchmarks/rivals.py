@@ -1,0 +1,101 @@
+"""Installs each rival in an environment of its own, and has it do a job with its caps on calls lifted."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import command, server
+from benchmarks.scripts import call, relay
+
+_THIS_PYTHON = sys.executable
+ENVIRONMENTS = {
+    "fastmcp": (_THIS_PYTHON, "fastmcp[code-mode]==4.2.12"),
+    "toolplane": ("3.13", "toolplane==0.5.2"),
+    "pydantic-ai": (_THIS_PYTHON, "pydantic-ai-harness[code-mode]==0.81.0", "pydantic-ai-slim[mcp,openai]==2.81.0"),
+    "fast-agent": ("3.13", "fast-agent-mcp==0.10.48", "pydantic-monty==1.7.0"),
+    "smolagents": (_THIS_PYTHON, "smolagents[mcp,openai]==1.26.0", "mcp<2"),
+}
+# No banner, update check or telemetry: they would cost a rival time, and reach beyond loopback.
+_OFFLINE = (
+    "DO_NOT_TRACK=1",
+    "FASTMCP_CHECK_FOR_UPDATES=off",
+    "FASTMCP_SHOW_SERVER_BANNER=false",
+    "FASTMCP_TELEMETRY_MODE=off",
+    "HF_HUB_OFFLINE=1",
+    "OTEL_SDK_DISABLED=true",
+    "PYDANTIC_AI_NO_BANNER=1",
+)
+_DRIVERS = Path(__file__).with_name("drivers")
+
+
+def install(folder):
+    for name, (python, *packages) in ENVIRONMENTS.items():
+        print(f"Installing {name}", file=sys.stderr)
+        subprocess.run(["uv", "venv", "--quiet", "--allow-existing", "--python", python, folder / name], check=True)
+        flags = ["--quiet", "--compile-bytecode", "--python", folder / name]
+        subprocess.run(["uv", "pip", "install", *flags, *packages], check=True)
+
+
+def installed(bench, *names):
+    """Those of the rivals that are there. The others are reported as skipped."""
+    found = [name for name in names if bench.rivals and (bench.rivals / name / "bin/python").exists()]
+    if absent := [name for name in names if name not in found]:
+        bench.report.skip(", ".join(absent), "not installed in --rivals DIR")
+    return found
+
+
+def program(bench, rival, name="python"):
+    return ["env", *_OFFLINE, str(bench.rivals / rival / "bin" / name)]
+
+
+def driver(name, **order):
+    """The arguments that have Python run a driver."""
+    return ["-P", str(_DRIVERS / f"{name}_driver.py"), json.dumps({"server": server(), **order})]
+
+
+def bare_sdk(bench, job):
+    code = job.code('await call("{tool}", {{"n": {n}}})')
+    return command([sys.executable, *driver("sdk", code=code)], job.answer)
+
+
+def fastmcp(bench, job):
+    code = job.code('await call_tool("{tool}", {{"n": {n}}})')
+    return command([*program(bench, "fastmcp"), *driver("fastmcp", calls=[["execute", {"code": code}]])], job.answer)
+
+
+def toolplane(bench, job):
+    entry = "".join(f"{key} = {json.dumps(value)}\n" for key, value in server().items())
+    Path("toolplane.toml").write_text(f"[mcp.servers.s]\n{entry}")
+    Path("toolplane_job.py").write_text(job.code("await s_{tool}(n={n})"))
+    arguments = ["run", "--config", "toolplane.toml", "toolplane_job.py"]
+    return command([*program(bench, "toolplane", "toolplane"), *arguments], job.answer)
+
+
+def pydantic_ai(bench, job):
+    bench.model.respond = relay(call("run_code", code=job.code("await {tool}(n={n})", "answer")))
+    return command([*program(bench, "pydantic-ai"), *driver("pydantic_ai", url=bench.model.url)], job.answer)
+
+
+def fast_agent(bench, job):
+    bench.model.respond = relay(call("execute_python", code=job.code("await s__{tool}(n={n})", "answer")))
+    model = {"base_url": bench.model.url, "api_key": "none"}
+    config = {"generic": model, "mcp": {"servers": {"s": server()}}, "otel": {"enabled": False}}
+    Path("fast-agent.yaml").write_text(json.dumps(config))
+    arguments = ["--no-update-check", "go", "-c", "fast-agent.yaml", "--model", "generic.scripted", "--servers", "s"]
+    arguments += ["--ptc", "--no-home", "--no-shell", "--quiet", "-m", "Do the job."]
+    return command([*program(bench, "fast-agent", "fast-agent"), *arguments], job.answer)
+
+
+def smolagents(bench, job):
+    bench.model.respond = relay(f"<code>\n{job.code('{tool}(n={n})', 'final_answer(answer)')}\n</code>")
+    return command([*program(bench, "smolagents"), *driver("smolagents", url=bench.model.url)], job.answer)
+
+
+RUNNERS = {
+    "fastmcp": fastmcp,
+    "toolplane": toolplane,
+    "pydantic-ai": pydantic_ai,
+    "fast-agent": fast_agent,
+    "smolagents": smolagents,
+}
