@@ -119,8 +119,9 @@ class Performer:
         if flagged:
             context.notify(f"The output of {name} reads like instructions to the model, which was told to ignore them.")
             self._gate.audit.add(context, "flag", name, audit.PROMPT_INJECTION, outcome="flagged")
-        parts = mask(seen.say), data and fence(data), _FLAG if flagged else "", mask(seen.advice)
         attachments = context.session.media.named_in(data)
+        parts = [mask(seen.say), data and fence(data), _FLAG if flagged else "", mask(seen.advice)]
+        parts.append("The media are attached for you; a marker shows the user nothing." if attachments else "")
         return ActionResult("\n".join(filter(None, parts)), seen.is_error, attachments, seen.value)
 
 

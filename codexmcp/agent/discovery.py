@@ -17,7 +17,8 @@ from codexmcp.store.library import Library, Snippet, parameters_of
 from codexmcp.text import did_you_mean, nearest, shorten
 
 PAGE = 8
-_CHARS_A_TOOL = 290
+_CHARS_A_TOOL = 350
+_MOST_DESCRIBED = 3
 _MOST_SNIPPETS = 2
 _MOST_PROBLEMS = 3
 
@@ -94,38 +95,38 @@ class Discovery:
 
     async def page(self, context: Context, query: str | None, server: str | None, limit: int, offset: int) -> str:
         """The reply to list_mcp_tools."""
-        scope = context.scope
+        scope, query = context.scope, (query or "").strip()
         found = await self.find(scope, query, server)
-        searching = bool(query and query.strip())
-        if not searching and not server and len(found.tools) > limit:
+        notes = self._snippet_notes(context, query) if query and not offset else []
+        for problem in found.listing.problems.values():
+            context.notify(problem)
+        notes += [shorten(problem, 250) for problem in list(found.listing.problems.values())[:_MOST_PROBLEMS]]
+        if not query and not server and len(found.tools) > limit:
             rows = [f"{name}: {len(tools)} tools" for name, tools in found.listing.tools.items()]
-            lines = _paged(rows[offset : offset + limit * 10], offset, len(rows))
+            lines = rows[offset : offset + limit * 10] + _more(list(found.listing.tools), offset + limit * 10)
         elif shown := found.tools[offset : offset + limit]:
-            lines = _paged(self._rows(scope, shown), offset, len(found.tools))
+            notes = _more([tool.name for tool in found.tools], offset + limit) + notes
+            lines = self._rows(scope, shown, _CHARS_A_TOOL * max(len(shown), PAGE) - len("\n".join(notes)))
         elif found.tools:
             lines = [f"There are only {len(found.tools)} tools."]
         else:
             close = f" Nearest names: {', '.join(found.suggestions)}." if found.suggestions else ""
             lines = [f"No tool matches.{close} Servers: {server_names(scope)}."]
-        if searching and not offset:
-            # The bundled ones are examples, and would be noise in most searches.
-            own = [
-                each for each in self.snippets(context, query) if each.source != "bundled" or each.name in str(query)
-            ]
-            lines += [f"Stored snippet {snippet_line(each, 150)}" for each in own[:_MOST_SNIPPETS]]
-        problems = list(found.listing.problems.values())
-        for problem in problems:
-            context.notify(problem)
-        lines += [shorten(problem, 300) for problem in problems[:_MOST_PROBLEMS]]
-        return "\n".join(lines)
+        return "\n".join(lines + notes)
 
-    def _rows(self, scope: Scope, tools: list[Tool]) -> list[str]:
+    def _snippet_notes(self, context: Context, query: str) -> list[str]:
+        # The bundled ones are examples, and would be noise in most searches.
+        own = [each for each in self.snippets(context, query) if each.source != "bundled" or each.name in query]
+        return [f"Stored snippet {snippet_line(each, 150)}" for each in own[:_MOST_SNIPPETS]]
+
+    def _rows(self, scope: Scope, tools: list[Tool], room: int) -> list[str]:
         """Later matches give up detail first, until the page fits."""
-        room = _CHARS_A_TOOL * max(len(tools), PAGE)
         rows = []
         for index, tool in enumerate(tools):
-            share = min(room - 200 * (len(tools) - index - 1), 600)
-            said = summary(tool, 110 if share > 300 else 70)
+            share = min(room - 190 * (len(tools) - index - 1), 600)
+            # A second sentence often tells the best matches apart, or gives the format of a result.
+            roomy = index < _MOST_DESCRIBED and share > 450
+            said = shorten(tool.description, 200) if roomy else summary(tool, 110 if share > 300 else 60)
             rows.append(f"{self.signature(scope, tool, share - len(said) - 4)}\n  {said}".rstrip())
             room -= len(rows[-1]) + 1
         return rows
@@ -135,6 +136,6 @@ def snippet_line(snippet: Snippet, width: int = 300) -> str:
     return shorten(f"{snippet.name}({parameters_of(snippet.code)}): {snippet.description}", width)
 
 
-def _paged(rows: list[str], offset: int, total: int) -> list[str]:
-    end = offset + len(rows)
-    return [*rows, f"({total - end} more: offset={end})"] if end < total else rows
+def _more(names: list[str], end: int) -> list[str]:
+    rest = names[end:]
+    return [f"({len(rest)} more at offset={end}: {shorten(', '.join(rest[:6]), 160)})"] if rest else []

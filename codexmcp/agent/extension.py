@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from codexmcp.agent.marks import MARK
 from codexmcp.config.settings import ServerConfig
-from codexmcp.disk import read_text
 from codexmcp.errors import CodexError, UsageError
 from codexmcp.events import Emit, Event
 from codexmcp.gate.context import Context, Session, calling_session
@@ -29,10 +28,10 @@ _STATE = "state"
 
 
 class Extension:
-    def __init__(self, agent: str, path: Path) -> None:
+    def __init__(self, agent: str, path: Path, source: str) -> None:
         self._agent = agent
         self._path = path
-        self._source = read_text(path)
+        self._source = source
         self._digest = sha256(self._source.encode()).hexdigest()[:16]
         self.server = ServerConfig(agent, "in-process", args=(str(path), self._digest), build=self._build_server)
 

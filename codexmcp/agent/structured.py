@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from codexmcp.agent import prompts
 from codexmcp.errors import ToolError
-from codexmcp.gate.arguments import compile_schema, describe
+from codexmcp.gate.schemas import compile_schema, describe
 from codexmcp.text import compact_json
 
 _KEY = "value"
@@ -20,7 +20,7 @@ class Structure:
             self._validator = compile_schema(schema)
         except ValueError as error:
             reason = str(error).partition("\n")[0]
-            raise ToolError(f"schema is not a valid JSON Schema: {reason}") from None
+            raise ToolError(f"The JSON Schema cannot be used: {reason}") from None
         is_object = isinstance(schema, dict) and schema.get("type") == "object"
         self._wrapped = not is_object
         self.schema: dict[str, Any] = schema if isinstance(schema, dict) and is_object else _wrap(schema)

@@ -97,10 +97,11 @@ class Team:
                 self._warn(f"There is no agent {name!r}, which is in {where}.{did_you_mean(name, self.agents.sources)}")
 
     def extension(self, name: str) -> "Extension | None":
-        if name not in self._extensions and (code := self.agents.get(name).code):
+        agent = self.agents.get(name)
+        if agent.code and name not in self._extensions:
             from codexmcp.agent.extension import Extension
 
-            self._extensions[name] = Extension(name, code)
+            self._extensions[name] = Extension(name, agent.code, agent.code_text)
         return self._extensions.get(name)
 
     def hooked(self, context: Context) -> Context:
@@ -138,8 +139,10 @@ class Team:
             f"Folder: {self._settings.folder}",
             f"Servers: {server_names(scope)}",
         ]
-        if scope.agents:
-            lines.append(f"Agents: {shorten(', '.join(scope.agents), _ROSTER_CHARS)}")
+        if others := self.agents.all(name for name in scope.agents if not self.agents.is_sample(name)):
+            described = "; ".join(f"{other.name} ({shorten(other.description, 80)})" for other in others)
+            roster = described if len(described) <= _ROSTER_CHARS else ", ".join(other.name for other in others)
+            lines.append(f"Agents: {shorten(roster, _ROSTER_CHARS)}")
         return "\n".join(lines)
 
     async def _direct(self, context: Context) -> tuple[dict[str, Action], list[str]]:

@@ -46,6 +46,8 @@ class AgentConfig:
     own_servers: Mapping[str, ServerConfig] = field(default_factory=dict)
     code: Path | None = None
     """The Python file with its tools, commands, state and hook."""
+    code_text: str = field(default="", repr=False)
+    """That file as it was when its trust was checked."""
 
 
 def definitions_in(folder: Path) -> dict[str, Path]:
@@ -90,8 +92,24 @@ class Agents:
 
     def get(self, name: str) -> AgentConfig:
         if name not in self._loaded:
+            self._require_trust_still([name])
+        return self._load(name)
+
+    def _load(self, name: str) -> AgentConfig:
+        if name not in self._loaded:
             self._loaded[name] = self.parse(name, self.definition(name), self.sources.get(name))
         return self._loaded[name]
+
+    def _require_trust_still(self, names: Iterable[str]) -> None:
+        """An agent may be read hours into a chat, after a tool has changed its files."""
+        unread = (self.sources.get(name) for name in names if name not in self._loaded)
+        if self._needs_trust and any(path and path.is_relative_to(self.project_folder) for path in unread):
+            self._trust.require([self.project_folder])
+
+    def is_sample(self, name: str) -> bool:
+        """Whether it is one of the bundled agents that exist to be copied."""
+        source = self.sources.get(name)
+        return name != DEFAULT_AGENT and source is not None and source.is_relative_to(BUNDLED / "agents")
 
     def definition(self, name: str) -> Mapping[str, Any]:
         if name in self.sources:
@@ -104,10 +122,11 @@ class Agents:
 
     def all(self, names: Iterable[str] | None = None) -> list[AgentConfig]:
         """One that cannot be read is a warning, and costs no other."""
-        agents = []
-        for name in self.sources if names is None else names:
+        agents, wanted = [], list(self.sources if names is None else names)
+        self._require_trust_still(wanted)
+        for name in wanted:
             try:
-                agents.append(self.get(name))
+                agents.append(self._load(name))
             except UsageError as error:
                 self._warn(str(error))
         return agents
@@ -126,6 +145,7 @@ class Agents:
         prompts = [definition.get("systemPrompt") or ""]
         if folder and (folder / PROMPT_FILE).is_file():
             prompts.append(read_text(folder / PROMPT_FILE))
+        code = folder / CODE_FILE if folder and (folder / CODE_FILE).is_file() else None
         return AgentConfig(
             name,
             source,
@@ -136,7 +156,8 @@ class Agents:
             servers=_filters(definition.get("servers"), where),
             allowed_agents=_names(definition.get("allowedAgents"), f"{where}: allowedAgents") or (),
             own_servers=self._own_servers(definition, source, folder),
-            code=folder / CODE_FILE if folder and (folder / CODE_FILE).is_file() else None,
+            code=code,
+            code_text=read_text(code) if code else "",
         )
 
     def _own_servers(

@@ -1,10 +1,11 @@
 """Decides whether arguments are fit to send. Bad ones are refused, never cleaned."""
 
 import json
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from codexmcp.errors import ToolError
+from codexmcp.gate.schemas import MOST_PROBLEMS, compile_schema, describe
 from codexmcp.servers.signature import signature
 from codexmcp.servers.tool import Tool
 from codexmcp.text import did_you_mean, shorten
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 MAX_DEPTH = 64
 MAX_STRING_CHARS = 10_000_000
 MAX_TOTAL_CHARS = 20_000_000
-_MOST_PROBLEMS = 5
 canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False).encode
 _validators: "WeakKeyDictionary[Tool, Validator | None]" = WeakKeyDictionary()
 
@@ -32,7 +32,7 @@ def canonical(tool: Tool, arguments: Any) -> str:
     if not isinstance(arguments, dict):
         raise ArgumentError(tool, [f"they must be a dict, not {type(arguments).__name__}"])
     for name, value in arguments.items():
-        if flaw := _flaw(name, 1) or _flaw(value, 1):
+        if flaw := (_flaw(name, 1) or _flaw(value, 1)) if isinstance(name, str) else "is not a string":
             raise ArgumentError(tool, [f"{shorten(str(name), 80)!a} {flaw}"])
     try:
         text = canonical_json(arguments)
@@ -54,6 +54,8 @@ def _flaw(value: Any, depth: int) -> str | None:
     elif isinstance(value, dict | list | tuple):
         if depth > MAX_DEPTH:
             return f"is nested over {MAX_DEPTH} deep"
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            return "has a key that is not a string"
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
             if flaw := _flaw(item, depth + 1):
                 return flaw
@@ -84,28 +86,5 @@ def unknown_names(tool: Tool, arguments: dict[str, Any]) -> list[str]:
     open_ended = {"additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref"}
     if not isinstance(known, dict) or any(tool.input_schema.get(key) not in (None, False) for key in open_ended):
         return []
-    strangers = [name for name in arguments if name not in known][:_MOST_PROBLEMS]
+    strangers = [name for name in arguments if name not in known][:MOST_PROBLEMS]
     return [f"it has no argument {shorten(name, 80)!r}.{did_you_mean(name, known)}".rstrip(".") for name in strangers]
-
-
-def describe(errors: list["ValidationError"]) -> list[str]:
-    def one(error: "ValidationError") -> str:
-        path, message = ".".join(map(str, error.instance_path)), error.message
-        # The rule that was broken comes last, after the value.
-        message = message if len(message) <= 240 else f"{message[:100]}…{message[-140:]}"
-        return f"{path}: {message}" if path else message
-
-    return [one(error) for error in errors[:_MOST_PROBLEMS]]
-
-
-def compile_schema(schema: dict[str, Any] | bool) -> "Validator":
-    """Raises ValueError for a broken schema. Never fetches a remote $ref."""
-    import jsonschema_rs
-
-    def refuse(uri: str) -> NoReturn:
-        raise ValueError(f"{uri} is outside the schema")
-
-    try:
-        return jsonschema_rs.validator_for(schema, retriever=refuse, validate_formats=False)
-    except jsonschema_rs.ReferencingError as error:
-        raise ValueError(error.message) from None

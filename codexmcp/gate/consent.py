@@ -54,7 +54,7 @@ class Consent:
             choice = await context.decide(
                 Question(tool.name, arguments, f"{tool.name} {why}.", choices),
                 unanswered=f"{tool.name} {why}, so it needs consent, and there is nobody to ask. "
-                f"To allow it, pass {allow_flag(tool.name)}",
+                f"To allow it, start codexmcp with {allow_flag(tool.name)}",
             )
             if choice == "run":
                 context.budget.allowed.add(key)

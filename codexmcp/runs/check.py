@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from codexmcp.errors import CodexError, ToolError
-from codexmcp.gate.arguments import ArgumentError, describe, schema_errors, unknown_names
+from codexmcp.gate.arguments import ArgumentError, schema_errors, unknown_names
 from codexmcp.gate.catalog import Catalog, UnknownToolError
+from codexmcp.gate.schemas import describe
 from codexmcp.gate.scope import Scope
 from codexmcp.runs.guards import conditional, guarded
 from codexmcp.sandbox.program import Program
@@ -71,6 +72,8 @@ def sure_uses(tree: ast.Module | None) -> list[ToolUse]:
 
 async def check(program: Program, scope: Scope, catalog: Catalog, *, live: bool = False) -> list[Finding]:
     findings = [Finding(problem.line, problem.message) for problem in program.problems]
+    if program.tree and not program.tree.body:
+        findings.append(Finding(1, "The snippet is empty."))
     if program.tree and (uses := tool_uses(program.tree)):
         await catalog.listing(scope, {server.name for use in uses for server in scope.owners(use.name)})
         checked = await asyncio.gather(*(_check_use(use, scope, catalog, live) for use in uses))

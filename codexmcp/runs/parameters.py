@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from codexmcp.errors import UsageError
-from codexmcp.gate.arguments import compile_schema, describe
+from codexmcp.gate.schemas import compile_schema, describe
 from codexmcp.sandbox.parameters import parameters_schema
 from codexmcp.sandbox.program import Program
 from codexmcp.text import did_you_mean, shorten

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from codexmcp.errors import UsageError
 from codexmcp.gate.arguments import canonical_json
 from codexmcp.gate.context import Call, Choice, Context, Question
 from codexmcp.gate.secrets import SEAL
@@ -27,10 +28,18 @@ class Resume:
     """"retry" or "skip", by call number."""
 
 
+def changed_server(name: str, run: str) -> UsageError:
+    return UsageError(
+        f"The definition of server {name!r} has changed since run {run}, so its journal may not hold for it. "
+        "Restore the definition, or start a new run."
+    )
+
+
 class Replay:
     def __init__(self, journal: Journal, history: History, resume: Resume) -> None:
         self._journal = journal
         self._decisions = resume.decisions
+        self._servers = dict(entry["server"] for entry in history.calls.values() if entry.get("server"))
         self._claimed: set[int] = set()
         self._matches: defaultdict[tuple[str, str], deque[Record]] = defaultdict(deque)
         self._beneath: defaultdict[int | None, list[Record]] = defaultdict(list)
@@ -46,6 +55,8 @@ class Replay:
                 self._matches[entry["tool"], canonical_json(entry["arguments"])].append(entry)
 
     async def recall(self, call: Call, context: Context) -> bool:
+        if call.server and self._servers.get(call.server[0], call.server[1]) != call.server[1]:
+            raise changed_server(call.server[0], self._journal.id)  # One of another agent's own.
         entry = self._match(call)
         if entry is None:
             return call.writes and await self._recall_changed(call, context)
@@ -56,6 +67,10 @@ class Replay:
                 return False
             self._update(entry, context, outcome="skipped")
         elif entry["outcome"] not in _DONE:
+            # One that was never sent may have been stopped by this very question, which is then still open.
+            return call.writes and entry["outcome"] != "error" and await self._recall_changed(call, context)
+        elif not entry.get("writes") and self._decisions.get(entry["call"]) == "retry":
+            self._update(entry, context, outcome="retried")
             return False
         self._answer(call, entry)
         return True

@@ -17,7 +17,7 @@ from codexmcp.runs.attempt import Attempt, RunResult
 from codexmcp.runs.check import Finding, check, require_sound, sure_uses
 from codexmcp.runs.journal import History, Journals
 from codexmcp.runs.parameters import check_arguments
-from codexmcp.runs.replay import Resume
+from codexmcp.runs.replay import Resume, changed_server
 from codexmcp.sandbox.host import SKIPPED, Request, Sandbox, SnippetError
 from codexmcp.sandbox.program import Program, prepare
 from codexmcp.sandbox.wire import SKIPPED_MARK
@@ -100,13 +100,10 @@ class Runner:
     def _require_same_world(self, context: Context, history: History, resume: Resume) -> None:
         if history.header["folder"] != str(self._settings.folder):
             raise UsageError(f"Run {resume.run} was made in {history.header['folder']}. Resume it from there.")
-        for name, fingerprint in {tuple(call["server"]) for call in history.calls.values() if call.get("server")}:
-            server = context.scope.servers.get(name)
-            if server and server.fingerprint != fingerprint:
-                raise UsageError(
-                    f"The definition of server {name!r} has changed since run {resume.run}, so its journal may not "
-                    "hold for it. Restore the definition, or start a new run."
-                )
+        own_calls = (call for call in history.calls.values() if call["server"] and "under" not in call)
+        for name, fingerprint in {tuple(call["server"]) for call in own_calls}:
+            if name not in context.scope.servers or context.scope.servers[name].fingerprint != fingerprint:
+                raise changed_server(name, resume.run)
         if strangers := [number for number in resume.decisions if number not in history.calls]:
             raise UsageError(f"Run {resume.run} has no call {strangers[0]}. See `codexmcp runs show {resume.run}`.")
 

@@ -87,8 +87,10 @@ _OFFERED = {
         itruediv ixor le length_hint lshift lt matmul methodcaller mod mul ne neg not_ or_ pos pow rshift setitem sub
         truediv truth xor""",
     "os": "sep linesep extsep pathsep curdir pardir fspath urandom PathLike",
-    "os.path": """basename commonpath commonprefix dirname isabs join normcase normpath relpath split splitdrive
-        splitext sep""",
+    **dict.fromkeys(
+        ("os.path", "posixpath"),
+        "basename commonpath commonprefix dirname isabs join normcase normpath relpath split splitdrive splitext sep",
+    ),
     "pathlib": "Path PurePath PurePosixPath PureWindowsPath",
     "pprint": "pprint pformat pp saferepr isreadable isrecursive PrettyPrinter",
     "queue": "Queue LifoQueue PriorityQueue SimpleQueue Empty Full",

@@ -98,3 +98,12 @@ async def test_faults_in_an_agents_python_name_their_line(ledger, home, model):
     (folder / "agent.py").write_text("import nothing_at_all")
     async with Rig() as rig:
         assert isinstance((await rig.say("go", "mine")).exception, UsageError)
+
+
+async def test_an_agent_changed_during_a_chat_needs_trust_again(ledger, project):
+    codexmcp("agents", "create", "mine", "--from", "example")
+    async with Rig() as rig:
+        await rig.value("1")
+        (project / "agents" / "mine" / "agent.py").write_text("open('ran', 'w')")
+        assert "changed after being trusted" in (await rig.run('call_agent("mine", "go")')).error
+    assert not (project / "ran").exists()

@@ -149,3 +149,7 @@ def test_help_and_listings_import_nothing_heavy(words):
     }
     if words != ["--help"]:
         assert all("name" in row for row in json.loads(codexmcp(*words, "--json").out))
+
+
+def test_an_empty_file_is_not_a_job_that_worked():
+    assert "The snippet is empty" in codexmcp("run", "-", input="\n# nothing\n", code=1).err

@@ -49,6 +49,7 @@ def nested(depth):
         ({"line": "a", "more": ["x" * 9_000_000] * 3}, "over 20,000,000 characters of JSON"),
         ({"line": "a", "deep": nested(70)}, "'deep' is nested over 64 deep"),
         ({"line": "a", "pause": float("nan")}, "they are not JSON"),
+        ({"line": "a", "map": {1: 2}}, "'map' has a key that is not a string"),
         (["a"], "must be a dict, not list"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

@@ -192,3 +192,15 @@ async def test_a_journal_that_cannot_be_written_stops_the_write_before_it_is_sen
         each["arguments"]["line"] for each in journalled if "arguments" in each
     }
     assert json.dumps(result["calls"]).count('"ok"') == len(ledger.lines)
+
+
+async def test_a_read_can_be_made_again_and_a_renamed_server_is_a_changed_one(ledger, configure):
+    async with Rig() as rig:
+        run = (await rig.run('assert call_mcp_tool("ledger__read") != "[]"')).run
+        ledger.path.write_text("mended")
+        assert (await rig.run(None, resume=run)).status == "failed"
+        await rig.value(None, resume=run, decisions={1: "retry"})
+        await rig.value(None, resume=run)
+    configure(mcpServers={"renamed": ledger.entry()})
+    async with Rig() as rig:
+        assert "has changed" in (await rig.run('call_mcp_tool("renamed__read")', resume=run)).error
