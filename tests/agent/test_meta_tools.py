@@ -40,7 +40,8 @@ async def test_listing_servers_pages_and_misses(configure, tmp_path):
         assert (
             "two__read" in page
             and "two__write" not in page
-            and "(3 more at offset=3: two__unmarked, two__token" in page
+           
+        assert "(3 more at offset=3: two__unmarked, two__token" in page
         )
         missed = (await rig.meta("list_mcp_tools", query="wrrite")).text
         assert re.search(r"No tool matches. Nearest names: \w+__write.* Servers: one, two", missed)
