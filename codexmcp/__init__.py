@@ -2,13 +2,33 @@
 
 __version__ = "0.1.0"
 
-# Each public name and its module. They load on first use, so that `import codexmcp` costs nothing.
-_PUBLIC = {"tool": "agent.marks", "command": "agent.marks"}
+# The public names, by module. They load on first use, so that `import codexmcp` costs nothing. See also __init__.pyi.
+_PUBLIC = {
+    "agent.actions": "ActionResult",
+    "agent.chat": "TurnResult",
+    "agent.marks": "command tool",
+    "api.asynchronous": "AsyncChat AsyncCodexMCP AsyncToolkit",
+    "api.blocking": "Chat CodexMCP Toolkit",
+    "errors": "CodexError DeclinedError LimitError ModelError OutcomeUnknownError StoreError ToolError UsageError",
+    "events": "ActionEnded ActionStarted CallEnded CallStarted Event Notice Printed "
+    "Progress RunEnded RunStarted Text TurnEnded TurnStarted Usage",
+    "gate.context": "Answer Question",
+    "models.messages": "Attachment ToolDefinition",
+    "runs.attempt": "RunResult",
+    "sandbox.requests": "SnippetError",
+    "servers.tool": "Elicitation",
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> object:
     from importlib import import_module
 
-    if name not in _PUBLIC:
+    if name not in _MODULES:
         raise AttributeError(f"module 'codexmcp' has no attribute {name!r}")
-    return getattr(import_module(f"codexmcp.{_PUBLIC[name]}"), name)
+    return getattr(import_module(f"codexmcp.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_MODULES]

@@ -1,0 +1,42 @@
+# The public names, for type checkers. __init__.py loads the same ones lazily.
+from codexmcp.agent.actions import ActionResult as ActionResult
+from codexmcp.agent.chat import TurnResult as TurnResult
+from codexmcp.agent.marks import command as command
+from codexmcp.agent.marks import tool as tool
+from codexmcp.api.asynchronous import AsyncChat as AsyncChat
+from codexmcp.api.asynchronous import AsyncCodexMCP as AsyncCodexMCP
+from codexmcp.api.asynchronous import AsyncToolkit as AsyncToolkit
+from codexmcp.api.blocking import Chat as Chat
+from codexmcp.api.blocking import CodexMCP as CodexMCP
+from codexmcp.api.blocking import Toolkit as Toolkit
+from codexmcp.errors import CodexError as CodexError
+from codexmcp.errors import DeclinedError as DeclinedError
+from codexmcp.errors import LimitError as LimitError
+from codexmcp.errors import ModelError as ModelError
+from codexmcp.errors import OutcomeUnknownError as OutcomeUnknownError
+from codexmcp.errors import StoreError as StoreError
+from codexmcp.errors import ToolError as ToolError
+from codexmcp.errors import UsageError as UsageError
+from codexmcp.events import ActionEnded as ActionEnded
+from codexmcp.events import ActionStarted as ActionStarted
+from codexmcp.events import CallEnded as CallEnded
+from codexmcp.events import CallStarted as CallStarted
+from codexmcp.events import Event as Event
+from codexmcp.events import Notice as Notice
+from codexmcp.events import Printed as Printed
+from codexmcp.events import Progress as Progress
+from codexmcp.events import RunEnded as RunEnded
+from codexmcp.events import RunStarted as RunStarted
+from codexmcp.events import Text as Text
+from codexmcp.events import TurnEnded as TurnEnded
+from codexmcp.events import TurnStarted as TurnStarted
+from codexmcp.events import Usage as Usage
+from codexmcp.gate.context import Answer as Answer
+from codexmcp.gate.context import Question as Question
+from codexmcp.models.messages import Attachment as Attachment
+from codexmcp.models.messages import ToolDefinition as ToolDefinition
+from codexmcp.runs.attempt import RunResult as RunResult
+from codexmcp.sandbox.requests import SnippetError as SnippetError
+from codexmcp.servers.tool import Elicitation as Elicitation
+
+__version__: str

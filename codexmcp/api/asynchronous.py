@@ -1,0 +1,301 @@
+"""The API's one implementation. The blocking classes only carry calls to it."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+import anyio
+
+from codexmcp.agent import prompts
+from codexmcp.agent.actions import Action, ActionResult
+from codexmcp.agent.chat import Chat, TurnResult
+from codexmcp.agent.direct import direct_actions
+from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback, log_notice
+from codexmcp.api.guest import asked_per_call, dispatch
+from codexmcp.config.load import load_settings
+from codexmcp.config.settings import Settings
+from codexmcp.errors import DeclinedError, ToolError, UsageError
+from codexmcp.events import Emit, Event, Usage
+from codexmcp.gate.catalog import Listing
+from codexmcp.gate.context import Choice, Context, Session
+from codexmcp.runs.attempt import RunResult
+from codexmcp.runs.replay import Resume
+from codexmcp.runtime import Runtime
+from codexmcp.store.library import Snippet, from_file
+
+Result = TypeVar("Result")
+StrPath = str | os.PathLike[str]
+CLOSED = "This codexmcp is closed. Open another."
+
+
+class Options(TypedDict, total=False):
+    servers: Mapping[str, Any] | None
+    """`mcpServers` entries, in place of the configured ones."""
+    folder: StrPath | None
+    agent: str | None
+    model: str | None
+    allow: Sequence[str]
+    no_confirmations: bool
+    consent: ConsentCallback | None
+    elicit: ElicitCallback | None
+    on_event: Emit | None
+
+
+class RunOptions(TypedDict, total=False):
+    dry_run: bool
+    resume: str | None
+    """The id of a run to continue."""
+    retry: Iterable[int]
+    """On a resume, the doubtful writes to make."""
+    skip: Iterable[int]
+    """On a resume, the doubtful writes to go on without."""
+    check: bool
+    """Raise a failure instead of returning it."""
+    on_event: Emit | None
+
+
+class AsyncCodexMCP:
+    """The configured MCP servers, a sandbox and a model. Each starts when it is first needed. Use it on one loop."""
+
+    def __init__(self, config: StrPath | Settings | None = None, **options: Unpack[Options]) -> None:
+        _refuse_unknown(options, Options)
+        self._callbacks = Callbacks(options.get("consent"), options.get("elicit"), options.get("on_event"))
+        self._agent = options.get("agent")
+        self._session = Session()
+        self._tasks: set[asyncio.Future[Any]] = set()
+        self._chats: set[Chat] = set()
+        self._closed = False
+        settings = config if isinstance(config, Settings) else _settings(config, options)
+        self._runtime = Runtime(settings, log_notice, elicit=asked_per_call if options.get("elicit") else None)
+        self._scope = self._runtime.context(self._agent).scope
+
+    async def run(
+        self, code: str | None = None, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> RunResult:
+        """Runs code in the sandbox. With `resume`, the code and arguments default to that run's."""
+        return await self._run(None if code is None else Snippet.one_off(code), args, options)
+
+    async def run_snippet(
+        self, name: StrPath, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> RunResult:
+        """Runs a stored snippet, or the file at a Path."""
+        snippet = self._runtime.library.get(name) if isinstance(name, str) else from_file(Path(name))
+        return await self._run(snippet, args, options)
+
+    async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None, *, raw: bool = False) -> Any:
+        """What `call_mcp_tool` would give a snippet."""
+        context = self._context()
+        return await self._do(lambda: self._runtime.gate.call(context, name, dict(arguments or {}), raw=raw))
+
+    async def search(
+        self, query: str | None = None, *, server: str | None = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The tools that match, best first, or with no query all of them."""
+        found = await self._do(lambda: self._runtime.discovery.find(self._scope, query, server))
+        self._report_problems(found.listing)
+        return [self._runtime.discovery.entry(self._scope, tool) for tool in found.tools[:limit]]
+
+    async def describe(self, name: str) -> dict[str, Any]:
+        """A tool's whole description and its schemas."""
+        return deepcopy(await self._do(lambda: self._runtime.discovery.details(self._scope, name)))
+
+    def chat(self, agent: str | None = None, path: StrPath | None = None) -> "AsyncChat":
+        """Starts a chat. With a path it is saved there as it happens, and resumed from there."""
+        self._require_open()
+        chat = self._runtime.chat(agent or self._agent, Path(path) if path else None)
+        if path:
+            self._chats.add(chat)
+        return AsyncChat(self, chat)
+
+    async def toolkit(self, *, direct: bool = False) -> "AsyncToolkit":
+        """The meta-tools for your own agent loop, or if `direct` the servers' own tools."""
+        if not direct:
+            return AsyncToolkit(self, self._runtime.team.meta_actions, self._runtime.team.manual(self._scope))
+        listing = await self._do(lambda: self._runtime.gate.catalog.listing(self._scope))
+        self._report_problems(listing)
+        return AsyncToolkit(self, direct_actions(self._runtime.gate, listing.flat()), prompts.read("untrusted.md"))
+
+    async def aclose(self) -> None:
+        """Cancels what is running, and stops every server and worker."""
+        if self._closed:
+            return
+        self._closed = True
+        with anyio.CancelScope(shield=True):
+            try:
+                await _stop(self._tasks)
+            finally:
+                for chat in self._chats:
+                    chat.close()
+                await self._runtime.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _run(self, snippet: Snippet | None, args: Mapping[str, Any] | None, options: RunOptions) -> RunResult:
+        _refuse_unknown(options, RunOptions)
+        try:
+            json.dumps(given := dict(args or {}))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UsageError(f"args must be a dict of JSON data: {error}.") from None
+        resume, dry_run = _resume(options), options.get("dry_run", False)
+        # A program that runs a stored snippet depends on it, as a cron job does.
+        session = replace(self._session, is_job=not dry_run)
+        context = replace(self._context(options.get("on_event")), session=session, dry_run=dry_run)
+        result = await self._do(lambda: self._runtime.runner.run(context, snippet, given, resume))
+        if isinstance(result.exception, DeclinedError):
+            result.error = _reword(result.exception)
+        if result.exception and (result.run is None or options.get("check")):
+            raise result.exception
+        return result
+
+    def _context(self, on_event: Emit | None = None) -> Context:
+        return self._callbacks.bind(self._runtime.context(self._agent, self._session), on_event)
+
+    async def _do(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """Works in a task of its own. anyio cancels again at every await, which would cut a clean-up short."""
+        self._require_open()
+        task = asyncio.ensure_future(work())
+        self._tasks.add(task)
+        try:
+            await asyncio.wait([task])
+        finally:
+            await _stop([task])
+            self._tasks.discard(task)
+        if task.cancelled():
+            self._require_open()
+        if isinstance(error := task.exception(), DeclinedError):
+            _reword(error)
+        return task.result()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UsageError(CLOSED)
+
+    def _report_problems(self, listing: Listing) -> None:
+        if listing.problems and not listing.tools:
+            raise ToolError(self._runtime.secrets.mask("\n".join(listing.problems.values())))
+        for problem in listing.problems.values():
+            self._runtime.warn(problem)
+
+
+class AsyncChat:
+    """A conversation with one agent. Its turns are taken one at a time."""
+
+    def __init__(self, owner: AsyncCodexMCP, chat: Chat) -> None:
+        self._owner = owner
+        self._chat = chat
+        self._one_turn = asyncio.Lock()
+        self._closed = False
+
+    @property
+    def usage(self) -> Usage:
+        return self._chat.usage
+
+    async def send(self, prompt: str, *, check: bool = False, on_event: Emit | None = None) -> TurnResult:
+        """One turn. A failure is in the result unless `check` is set, and the chat can go on after it."""
+        async with self._one_turn:
+            if self._closed:
+                raise UsageError("This chat is closed. Start another.")
+            self._chat.context = self._owner._callbacks.bind(self._chat.context, on_event)
+            result = await self._owner._do(lambda: self._chat.send(prompt))
+        if isinstance(result.exception, DeclinedError):
+            result = replace(result, error=_reword(result.exception))
+        if check and result.exception:
+            raise result.exception
+        return result
+
+    async def stream(self, prompt: str) -> AsyncGenerator[Event, None]:
+        """One turn's events. A failure is raised after the last, and closing the stream cancels the turn."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        turn = asyncio.create_task(self.send(prompt, check=True, on_event=events.put_nowait))
+        turn.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+        finally:
+            await _stop([turn])
+        turn.result()
+
+    async def aclose(self) -> None:
+        """Lets go of the chat's file, once the turn under way has ended."""
+        async with self._one_turn:
+            self._closed = True
+            self._chat.close()
+            self._owner._chats.discard(self._chat)
+
+
+class AsyncToolkit:
+    """Tools to offer a model, what to tell it about them, and the dispatcher for its calls."""
+
+    def __init__(self, owner: AsyncCodexMCP, actions: dict[str, Action], instructions: str) -> None:
+        self.definitions = [deepcopy(action.definition) for action in actions.values()]
+        self.instructions = instructions
+        self._owner = owner
+        self._actions = actions
+
+    async def call(self, name: str, arguments: dict[str, Any] | str) -> ActionResult:
+        """Takes the arguments as data or as the model's JSON. Whatever the model got wrong is an error result."""
+        owner = self._owner
+        context = owner._context()
+        result = await owner._do(lambda: dispatch(owner._runtime, context, self._actions, name, arguments))
+        return replace(result, text=_in_python(result.text)) if result.is_error else result
+
+
+async def _stop(tasks: Iterable[asyncio.Future[Any]]) -> None:
+    """Cancels each task once, and waits for its clean-up."""
+    if running := [task for task in tasks if task.cancel()]:
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*running, return_exceptions=True)
+
+
+def _settings(config: StrPath | None, options: Options) -> Settings:
+    folder, allow = options.get("folder"), options.get("allow", ())
+    return load_settings(
+        config=Path(config) if config else None,
+        folder=Path(folder) if folder else None,
+        servers=options.get("servers"),
+        model=options.get("model"),
+        allow=[allow] if isinstance(allow, str) else allow,  # Taken letter by letter, its "*" would allow everything.
+        no_confirmations=options.get("no_confirmations", False),
+    )
+
+
+def _refuse_unknown(given: Mapping[str, object], known: type) -> None:
+    for name in given.keys() - known.__annotations__.keys():
+        raise TypeError(f"There is no option {name!r}. The options are {', '.join(known.__annotations__)}.")
+
+
+def _resume(options: RunOptions) -> Resume | None:
+    retry, skip = set(options.get("retry", ())), set(options.get("skip", ()))
+    if not (run := options.get("resume")):
+        if retry or skip:
+            raise UsageError("retry and skip go with resume.")
+        return None
+    if retry & skip:
+        raise UsageError(f"Call {min(retry & skip)} is given to both retry and skip.")
+    decisions: dict[int, Choice] = {number: "retry" if number in retry else "skip" for number in retry | skip}
+    return Resume(run, decisions)
+
+
+def _in_python(message: str) -> str:
+    """A refusal names a command-line flag, and here the remedy is an argument."""
+    return re.sub(
+        r"(?<=nobody to ask\. To allow it, pass )--allow ('[^'\n]*'|[^\s'\"\\]+)",
+        lambda flag: f"allow={json.dumps(shlex.split(flag[1]))}",
+        message,
+    )
+
+
+def _reword(error: DeclinedError) -> str:
+    error.args = (_in_python(str(error)),)
+    return str(error)

@@ -1,0 +1,97 @@
+"""Calls the program's own functions, and never lets one that blocks stall the event loop."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from anyio import to_thread
+
+from codexmcp.errors import UsageError
+from codexmcp.events import Emit, Event, Notice
+from codexmcp.gate.context import Answer, Choice, Context, Question
+from codexmcp.servers.tool import Elicitation
+
+Reply = bool | Choice | Answer | None
+ConsentCallback = Callable[[Question], Reply | Awaitable[Reply]]
+Form = dict[str, Any] | None
+ElicitCallback = Callable[[Elicitation], Form | Awaitable[Form]]
+Post = Callable[[Callable[[], None]], None]
+
+waiting_thread: ContextVar[Post | None] = ContextVar("waiting_thread", default=None)
+"""Within a blocking call, hands a job to the thread that made it."""
+
+_log = logging.getLogger("codexmcp")
+
+
+def log_notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        _log.warning("%s", event.text)
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    consent: ConsentCallback | None
+    elicit: ElicitCallback | None
+    on_event: Emit | None
+
+    def bind(self, context: Context, on_event: Emit | None = None) -> Context:
+        """The context for one call. Its questions queue only behind its own, so a callback may make calls too."""
+        post, listeners = waiting_thread.get(), [each for each in (self.on_event, on_event) if each]
+
+        def tell(event: Event) -> None:
+            for listener in listeners:
+                try:
+                    listener(event)
+                except Exception:
+                    _log.exception("on_event failed.")
+
+        return replace(
+            context,
+            emit=log_notice if not listeners else (lambda event: post(partial(tell, event))) if post else tell,
+            ask=partial(_ask, post, self.consent) if self.consent else None,
+            elicit=partial(_call, post, self.elicit) if self.elicit else None,
+            one_question=asyncio.Lock(),
+        )
+
+
+async def _ask(post: Post | None, consent: ConsentCallback, question: Question) -> Answer | None:
+    reply = await _call(post, consent, question)
+    if reply is None:
+        return None
+    if isinstance(reply, bool):
+        # A callback that agrees to everything must not thereby repeat a write that may have been made.
+        return Answer("no") if not reply else Answer("once") if "once" in question.choices else None
+    answer = reply if isinstance(reply, Answer) else Answer(reply)
+    if answer.choice not in question.choices:
+        raise UsageError(f"The consent callback gave {reply!r}. Give True, False or one of {question.choices}.")
+    return answer
+
+
+async def _call(post: Post | None, function: Callable[[Any], Any], argument: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(argument)
+    if post:
+        value = await _in_waiting_thread(post, partial(function, argument))
+    else:
+        value = await to_thread.run_sync(function, argument, abandon_on_cancel=True)
+    return await value if inspect.isawaitable(value) else value
+
+
+def _in_waiting_thread(post: Post, function: Callable[[], Any]) -> Awaitable[Any]:
+    future: Future[Any] = Future()
+
+    def job() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+    post(job)
+    return asyncio.wrap_future(future)
