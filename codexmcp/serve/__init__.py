@@ -1,0 +1,1 @@
+"""The meta-tools as an MCP server."""

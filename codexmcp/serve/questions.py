@@ -1,0 +1,52 @@
+"""Puts a run's questions, and those of the servers that it calls, to the client's user as forms."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mcp import types
+
+from codexmcp.api.guest import MEANINGS, wording
+from codexmcp.gate.context import Answer, Question
+from codexmcp.gate.secrets import Secrets
+from codexmcp.servers.tool import Elicitation
+from codexmcp.text import printable, shorten
+
+Form = types.ElicitRequestFormParams
+
+
+def can_show_forms(capabilities: types.ClientCapabilities | None) -> bool:
+    offered = capabilities.elicitation if capabilities else None
+    return offered is not None and (offered.form is not None or offered.url is None)  # An empty one means forms.
+
+
+@dataclass(frozen=True)
+class Asker:
+    show: Callable[[Form], Awaitable[types.ElicitResult | None]]
+    """Gives None if the form cannot be shown."""
+    secrets: Secrets
+    has_many_clients: bool
+
+    async def ask(self, question: Question) -> Answer | None:
+        # Modern HTTP cannot tell clients apart, so one's "until codexmcp stops" would speak for all of them.
+        choices = [choice for choice in question.choices if not (choice == "chat" and self.has_many_clients)]
+        default = {"default": "once"} if "once" in choices else {}
+        meanings = "; ".join(f"{choice}: {MEANINGS[choice]}" for choice in choices)
+        fields = {
+            "choice": {"type": "string", "title": "Go ahead?", "description": meanings, "enum": choices, **default},
+            "reason": {"type": "string", "title": "If not, why", "description": "The model reads this."},
+        }
+        mask = self.secrets.mask_data
+        message = wording(replace(question, why=mask(question.why), arguments=mask(question.arguments)))
+        reply = await self.show(Form(message=message, requested_schema={"type": "object", "properties": fields}))
+        if reply is None:
+            return None
+        given = reply.content or {}
+        wanted = given.get("choice") or default.get("default") if reply.action == "accept" else "no"
+        choice = next((choice for choice in choices if choice == wanted), None)
+        return Answer(choice or "no", shorten(str(given.get("reason") or ""), 1000))
+
+    async def elicit(self, form: Elicitation) -> dict[str, Any] | None:
+        message = printable(self.secrets.mask(f"The server {form.server!r} asks: {form.message}"))
+        reply = await self.show(Form(message=message, requested_schema=form.schema))
+        return dict(reply.content or {}) if reply and reply.action == "accept" else None

@@ -1,0 +1,43 @@
+"""The MCP server, whichever transport carries it."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from mcp import types
+from mcp.server import Server
+
+from codexmcp import __version__
+from codexmcp.api.guest import asked_per_call
+from codexmcp.config.settings import Settings
+from codexmcp.events import Emit
+from codexmcp.runtime import Runtime
+from codexmcp.serve.calls import Calls
+from codexmcp.serve.tools import Tools
+
+
+@asynccontextmanager
+async def open_server(
+    settings: Settings, emit: Emit, agent: str | None, expose: Sequence[str], *, has_many_clients: bool
+) -> AsyncIterator[Server[Any]]:
+    """On leaving, runs are cancelled, and then their servers and workers are stopped."""
+    async with Runtime(settings, emit, elicit=asked_per_call) as runtime:
+        manual = runtime.team.manual(runtime.context(agent).scope)
+        tools = Tools(runtime, manual, expose)
+        calls = Calls(runtime, agent, tools, has_many_clients=has_many_clients)
+        schemas = {tool.name: tool.input_schema for tool in tools.listing}
+
+        async def list_tools(request: object, params: object) -> types.ListToolsResult:
+            return types.ListToolsResult(tools=tools.listing)
+
+        try:
+            yield Server(
+                "codexmcp",
+                version=__version__,
+                instructions=manual,
+                get_tool_input_schema=schemas.get,
+                on_list_tools=list_tools,
+                on_call_tool=calls.handle,
+            )
+        finally:
+            await calls.aclose()
