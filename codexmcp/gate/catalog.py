@@ -55,7 +55,12 @@ class Catalog:
 
         listing = Listing({}, {})
         everything: list[Tool] = []
-        for server, found in zip(servers, await asyncio.gather(*map(list_one, servers)), strict=True):
+        # A task for each of hundreds of servers would cost more than a search, so only those to be asked get one.
+        known = [None if refresh else self._hub.known_tools(server) for server in servers]
+        unknown = [server for server, tools in zip(servers, known, strict=True) if tools is None]
+        fetched = iter(await asyncio.gather(*map(list_one, unknown)))
+        for server, tools in zip(servers, known, strict=True):
+            found = next(fetched) if tools is None else tools
             if isinstance(found, ToolError):
                 listing.problems[server.name] = str(found)
             else:

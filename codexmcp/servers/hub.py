@@ -46,6 +46,10 @@ class Hub:
         """The server's tools: the identical object while nothing has changed. If `live`, from the running server."""
         return await self._link(server).tools(server, live=live)
 
+    def known_tools(self, server: ServerConfig) -> Sequence[Tool] | None:
+        """What `tools` would give, if it would give it without asking the server."""
+        return None if server.problem else self._link(server).known_tools(server)
+
     async def refresh(self, server: ServerConfig) -> Sequence[Tool]:
         """Lists the server's tools again now."""
         return await self._link(server).tools(server, live=False, again=True)

@@ -93,6 +93,12 @@ class Link:
             self._failure, self._record.timed_out_at = None, 0
         if again or not (self.is_current or (not live and self._is_cached())):
             await self._update(live=live)
+        return self._view(server)
+
+    def known_tools(self, server: ServerConfig) -> tuple[Tool, ...] | None:
+        return self._view(server) if self.is_current or self._is_cached() else None
+
+    def _view(self, server: ServerConfig) -> tuple[Tool, ...]:
         key = server.tool_prefix, server.include_tools, server.exclude_tools, server.read_only
         if (view := self._views.get(key)) is None:
             view = self._views[key] = tools_of(server, self._record.tools or [], self._shared.warn)

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -39,6 +40,7 @@ def _statements(code: str) -> ast.Module:
         return ast.Module([], [])
 
 
+@lru_cache(256)  # Every search reads the snippet files again.
 def docstring_of(code: str) -> str:
     return (ast.get_docstring(_statements(code)) or "").partition("\n\n")[0]
 
