@@ -3,8 +3,9 @@
 import fcntl
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -80,18 +81,23 @@ class RecordWriter:
 
     def add(self, line: str) -> None:
         """Queues the line. It is safe from a crash only after `flush`."""
-        self._pending += line.encode()
-        self._pending += b"\n"
-        if len(self._pending) > _BUFFER_BYTES:
-            self.flush()
+        if len(self._pending) + len(line) < _BUFFER_BYTES:
+            self._pending += f"{line}\n".encode()
+        else:  # In slices, as a line may be too large to copy.
+            slices = (line[start : start + _BUFFER_BYTES].encode() for start in range(0, len(line), _BUFFER_BYTES))
+            self._write(chain(slices, [b"\n"]), durable=False)
 
     def flush(self, *, durable: bool = False) -> None:
         """Makes what was added survive a kill, and if `durable` a power cut."""
-        data, self._pending = memoryview(self._pending), bytearray()
+        self._write((), durable=durable)
+
+    def _write(self, more: Iterable[bytes], *, durable: bool) -> None:
+        pending, self._pending, written = self._pending, bytearray(), 0
         try:
-            written = 0
-            while written < len(data):
-                written += os.write(self._descriptor, data[written:])
+            for data in chain([bytes(pending)], more):
+                written += len(data)
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
             if durable:
                 os.fsync(self._descriptor)
                 if not self._entry_is_durable:
