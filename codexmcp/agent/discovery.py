@@ -125,11 +125,19 @@ class Discovery:
         for index, tool in enumerate(tools):
             share = min(room - 190 * (len(tools) - index - 1), 600)
             # A second sentence often tells the best matches apart, or gives the format of a result.
-            roomy = index < _MOST_DESCRIBED and share > 450
-            said = shorten(tool.description, 200) if roomy else summary(tool, 110 if share > 300 else 60)
+            roomy = index < _MOST_DESCRIBED and share > 500
+            said = _sentences(tool, 260) if roomy else summary(tool, 110 if share > 300 else 60)
+            if "deprecated" in tool.description[:400].lower() and "deprecated" not in said.lower():
+                said = f"(deprecated) {said}"
             rows.append(f"{self.signature(scope, tool, share - len(said) - 4)}\n  {said}".rstrip())
             room -= len(rows[-1]) + 1
         return rows
+
+
+def _sentences(tool: Tool, width: int) -> str:
+    """As many whole sentences of the description as fit."""
+    text = shorten(tool.description, width)
+    return text if not text.endswith("…") else max(text[: text.rfind(". ") + 1], summary(tool), key=len)
 
 
 def snippet_line(snippet: Snippet, width: int = 300) -> str:
