@@ -1,0 +1,91 @@
+"""The examples in the manual run as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.command import codexmcp
+from support.model import call
+from support.runtimes import last
+
+from codexmcp.config.load import load_settings
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert found, f"{page} has no {language} example"
+    return found
+
+
+def shell(script):
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+    options = {"env": {**os.environ, "PATH": path}, "input": "", "capture_output": True, "text": True}
+    done = subprocess.run(["sh", "-ec", script], **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+    assert page.name == "README.md" or f"docs/{page.name}" in (ROOT / "README.md").read_text()
+
+
+def test_readme(model, home, project):
+    applications = "Library/Application Support" if sys.platform == "darwin" else ".config"
+    (theirs := home.parent / applications / "Claude").mkdir(parents=True)
+    files = f'{{"command": "codexmcp", "args": ["serve-files", "{project}"]}}'
+    (theirs / "claude_desktop_config.json").write_text(f'{{"mcpServers": {{"files": {files}}}}}')
+    (project / "a.md").write_text("colour")
+    model.script("None has any.")
+    done = shell(blocks("README.md", "sh")[-1])
+    assert "None has any." in done.stdout and "1 call was not made" in done.stderr
+
+
+def test_snippets(model, project):
+    count, total = blocks("docs/snippets.md", "python")
+    (project / "count.py").write_text(count)
+    assert f'{{"count.py": {len(count.splitlines())}}}' in shell(blocks("docs/snippets.md", "sh")[0]).stdout
+    model.script(call("total", numbers=[17.5, 24.5]))
+    assert codexmcp("run", "-", input=total).json == 42
+
+
+def test_runs(project):
+    (project / "a.md").write_text("colour")
+    assert '"content":"color"' in shell(blocks("docs/runs.md", "sh")[0]).stderr
+    assert (project / "a.md").read_text() == "colour"
+
+
+def test_agents(model, home):
+    assert "Reads files." in shell(blocks("docs/agents.md", "sh")[0]).stdout
+    for name, language in (("agents/mine.jsonc", "jsonc"), ("prompts/explain.md", "markdown")):
+        (home / name).parent.mkdir()
+        (home / name).write_text(blocks("docs/agents.md", language)[0])
+    assert "write_file" not in codexmcp("tools", "list", "-a", "mine").out
+    model.script("Done.")
+    codexmcp("p", "explain", "a.py", "a child")
+    assert last(model.requests[0]) == "Explain a.py to a child."
+
+
+@pytest.mark.parametrize(("page", "language"), [("docs/configuration.md", "jsonc"), ("docs/models.md", "json")])
+def test_configs_load_without_a_warning(page, language, project, monkeypatch):
+    for example in blocks(page, language):
+        for variable in re.findall(r"\$\{([A-Z_]+)", example):
+            monkeypatch.setenv(variable, "some-value")
+        (project / "example.json").write_text(example)
+        assert load_settings(config=project / "example.json").warnings == ()
+
+
+def test_snippet_language():
+    assert codexmcp("run", "-", input=blocks("docs/snippet-language.md", "python")[0]).out
