@@ -6,7 +6,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from codexmcp.cli.terminal.keyboard import Lines, forget_typed_keys
@@ -27,7 +27,7 @@ _CHOICES: dict[Choice, tuple[str, tuple[str, ...]]] = {
     "read_only": ("it only reads: remember", ("m", "reads")),
     "retry": ("retry: make the call", ("r", "retry")),
     "skip": ("skip: go on without it", ("s", "skip")),
-    "no": ("no (a reason may follow: n why)", ("n", "no")),
+    "no": ("no (or n REASON, to say why)", ("n", "no")),
 }
 _GUTTER = "  │ "
 _LEAST_LINES = 3
@@ -36,7 +36,7 @@ _BOLD, _DIM, _YELLOW, _CYAN = "1", "2", "33", "36"
 
 class Asker:
     def __init__(
-        self, clean: Cleaner, paused: Callable[[], AbstractContextManager[None]] = nullcontext, *, plain: bool = False
+        self, clean: Cleaner, paused: Callable[[], AbstractContextManager[None]], *, plain: bool = False
     ) -> None:
         self.clean = clean
         self._paused = paused

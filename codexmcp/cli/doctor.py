@@ -1,7 +1,10 @@
 """`codexmcp doctor`: tries each part for real, and bills no tokens."""
 
 import asyncio
+import shutil
+import sys
 from dataclasses import asdict, dataclass, replace
+from textwrap import wrap
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -57,12 +60,19 @@ def doctor(as_json: bool, config: str | None) -> None:
     if as_json:
         write_json(list(map(asdict, checks)))
     else:
-        width = min(max(len(check.name) for check in checks), 30)
-        for check in checks:
-            detail = check.detail.strip().replace("\n", "\n" + " " * (width + 4))
-            write(printable(f"{_MARKS[check.status]} {check.name:{width}}  {detail}\n"))
+        _list(checks)
     failed = {check.name for check in checks if check.status == "failed"}
     click.get_current_context().exit(2 if failed & {"config", "agents"} else 1 if failed else 0)
+
+
+def _list(checks: list[Check]) -> None:
+    width = min(max(len(check.name) for check in checks), 30)
+    room = max(shutil.get_terminal_size().columns - width - 4, 20) if sys.stdout.isatty() else sys.maxsize
+    for check in checks:
+        lines = printable(check.detail).split("\n")
+        parts = [part for line in lines for part in wrap(line, room, break_long_words=False, break_on_hyphens=False)]
+        detail = f"\n{' ' * (width + 4)}".join(parts)
+        write(f"{_MARKS[check.status]} {printable(check.name):{width}}  {detail}\n")
 
 
 def _config(runtime: Runtime) -> list[Check]:
@@ -78,7 +88,11 @@ def _config(runtime: Runtime) -> list[Check]:
         checks.append(Check("snippets", "ok", counted(len(runtime.library.all(problems.append)), "snippet")))
     except CodexError as error:
         checks.append(Check("snippets", "failed", str(error)))
-    trust = "This folder is trusted." if Project().trust.folder_is_trusted else "Nothing in this folder needs it."
+    trust = (
+        "This folder is trusted."
+        if Project().trust.folder_is_trusted
+        else "This folder is not trusted, and no file in it asks to be."
+    )
     if checks[2].status == "ok" and not problems:
         checks.append(Check("trust", "ok", trust))
     return checks + [Check("snippets", "warning", problem) for problem in problems]

@@ -12,6 +12,7 @@ import click
 from codexmcp.cli.asking import Asker
 from codexmcp.cli.output import say
 from codexmcp.cli.project import Project
+from codexmcp.cli.terminal.holding import Holder
 from codexmcp.cli.terminal.masking import Cleaner
 from codexmcp.config.trust import AskTrust
 from codexmcp.events import Emit, Event, Notice
@@ -40,8 +41,10 @@ def with_runtime(
     emit: Emit = show_notices,
     asker: Asker | None = None,
 ) -> Result:
-    """Raises click.Abort if the job is cancelled."""
-    asker = asker or Asker(Cleaner())
+    """Raises click.Abort if the job is cancelled. Whoever gives an `asker` must hold back events while it asks."""
+    if asker is None:
+        holder = Holder(emit)
+        asker, emit = Asker(Cleaner(), holder.paused), holder.emit
     runtime = Runtime(
         project.settings,
         emit,

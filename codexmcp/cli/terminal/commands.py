@@ -26,8 +26,7 @@ from codexmcp.runs.report import call_line, side_effects
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.program import prepare
 from codexmcp.servers.signature import summary
-from codexmcp.store import library
-from codexmcp.text import as_text, did_you_mean, shorten
+from codexmcp.text import as_text, nearest, shorten
 
 _MOST_TOOLS = 40
 _FAREWELLS = ("exit", "quit", "/exit")
@@ -83,7 +82,9 @@ class Commands:
         name, *rest = ["/quit"] if line.strip() in _FAREWELLS else line.split(maxsplit=1)
         text = "".join(rest).strip()
         if not (command := self._all.get(name)):
-            advice = did_you_mean(name, self._all) or " /help lists them."
+            advice = (
+                f" Did you mean {close[0]}?" if (close := nearest(name, self._all, 1, 0.7)) else " /help lists them."
+            )
             raise UsageError(f"There is no command {shorten(name, 80)}.{advice}")
         if text == "--help":
             self._view.table([(f"{name} {command.usage}", command.about)])
@@ -122,7 +123,7 @@ class Commands:
         for tool in found.tools[:_MOST_TOOLS]:
             reads = self._runtime.gate.consent.only_reads(scope.servers[tool.server], tool)
             about = summary(replace(tool, description=mask(tool.description)))
-            rows.append((tool.name, "reads" if reads else "writes", about))
+            rows.append((tool.name, "reads" if reads else "needs consent", about))
         close = f" Nearest names: {', '.join(found.suggestions)}." if found.suggestions else ""
         self._view.table(rows, f"No tool matches.{close}")
         if len(found.tools) > _MOST_TOOLS:
@@ -151,8 +152,7 @@ class Commands:
 
     async def _snippets(self, query: str) -> None:
         found = self._runtime.discovery.snippets(self._context(), query)
-        rows = [(f"{each.name}({library.parameters_of(each.code)})", each.description) for each in found]
-        self._view.table(rows, "No snippet matches.")
+        self._view.table([(each.name, each.source, each.description) for each in found], "No snippet matches.")
 
     async def _run(self, text: str) -> None:
         parameters = [
@@ -198,7 +198,7 @@ class Commands:
         self._view.note(f"Stored {name}@1. This line runs it, from a shell or after a schedule in a crontab:")
         self._view.output(job.line)
         if job.variables:
-            self._view.warn(f"It needs these exported, or set in this folder's .env: {', '.join(job.variables)}")
+            self._view.warn(f"It needs these variables exported: {', '.join(job.variables)}")
 
     async def _agents(self, _: str) -> None:
         own = self._chat.agent

@@ -55,9 +55,14 @@ class RichScreen(Screen):
     def code(self, depth: int, code: str) -> None:
         from codexmcp.cli.terminal.markdown import highlighted
 
-        gutter = Text.assemble(_indent(depth), ("│ ", "dim"))
-        lines = highlighted(code, "python").wrap(self._console, self._room(gutter), overflow="fold", tab_size=4)
-        self._print([gutter + line for line in lines])
+        gutter, continued = (Text.assemble(_indent(depth), (mark, "dim")) for mark in ("│ ", "┆ "))
+        self._print(
+            [
+                (continued if index else gutter) + part
+                for line in highlighted(code, "python").split()
+                for index, part in enumerate(line.wrap(self._console, self._room(gutter), overflow="fold"))
+            ]
+        )
 
     def reply(self, piece: str) -> None:
         if self._reply is None:

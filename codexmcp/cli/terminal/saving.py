@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,10 +28,10 @@ from codexmcp.runs.parameters import parse_pairs, schema_of
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.program import Program, prepare
 from codexmcp.servers.tool import Tool
-from codexmcp.store.library import docstring_of
+from codexmcp.store.library import Library, docstring_of
 from codexmcp.text import matches, shorten
 
-_MODEL_VARIABLES = (*KEY_VARIABLES, "OPENAI_BASE_URL", "LLM_BASE_URL", "CODEXMCP_MODEL", "CODEXMCP_CODE_MODEL")
+_MODEL_VARIABLES = (*KEY_VARIABLES, "OPENAI_BASE_URL", "LLM_BASE_URL", "CODEXMCP_CODE_MODEL")
 _NEVER_SECRET = ("HOME", "USER", "LOGNAME", "PATH", "TMPDIR")
 
 
@@ -46,7 +46,7 @@ async def save(runtime: Runtime, one_off: OneOff, name: str, config: str | None)
     history = runtime.runner.journals.read(one_off.run)
     attempt, calls = history.attempts[-1], history.calls.values()
     program, scope = prepare(attempt["code"]), runtime.team.scope(attempt["agent"])
-    nodes = list(ast.walk(program.tree)) if program.tree else []
+    nodes = list(_nodes(runtime.library, program, set()))
     functions = {node.id for node in nodes if isinstance(node, ast.Name)}
     if "result_of" in functions:
         raise UsageError("That snippet uses result_of, which works only in this chat. Ask for one that stands alone.")
@@ -62,6 +62,7 @@ async def save(runtime: Runtime, one_off: OneOff, name: str, config: str | None)
 
     environment = _environment(runtime, [server for server in scope.servers.values() if server.name in used])
     environment |= {each: os.environ[each] for each in variables if each in _NEVER_SECRET}
+    environment |= {"CODEXMCP_MODEL": runtime.settings.llm.model} if uses_model else {}
     words = [*_command(), "run", f"{name}@1", *_arguments(attempt["args"], program)]
     if file := named_file(Path(config) if config else None):
         words += ["--config", str(file)]
@@ -74,6 +75,17 @@ async def save(runtime: Runtime, one_off: OneOff, name: str, config: str | None)
 
     runtime.library.store.add(name, attempt["code"], docstring_of(attempt["code"]) or shorten(one_off.prompt, 200))
     return Job(line, [each for each in variables if each not in environment])
+
+
+def _nodes(library: Library, program: Program, seen: set[str]) -> Iterator[ast.AST]:
+    """Of the program, and of the snippets that it runs by name."""
+    for node in ast.walk(program.tree) if program.tree else ():
+        yield node
+        match node:
+            case ast.Call(ast.Name("run_snippet"), [ast.Constant(str(name)), *_]) if name not in seen:
+                seen.add(name)
+                with suppress(UsageError):
+                    yield from _nodes(library, prepare(library.get(name).code), seen)
 
 
 async def _tools_named(runtime: Runtime, scope: Scope, nodes: list[ast.AST]) -> list[Tool]:

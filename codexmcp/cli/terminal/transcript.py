@@ -1,5 +1,6 @@
 """Turns the stream of events into rows for a screen. However many calls a run makes, it writes only a few."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import islice
@@ -15,7 +16,7 @@ _MOST_SHOWN = 12
 """Of a run's calls and sub-agents. The rest are counted."""
 _MOST_LATE_FAILURES = 3
 _MOST_UNDER_WAY = 4
-_CODE_LINES = 60
+_CODE_LINES, _CODE_COLUMNS = 60, 1000
 _PREVIEW_LINES = 4
 _EXECUTE = "execute_mcp_snippet"
 _MARKS: dict[str, tuple[Tone, str]] = {
@@ -43,6 +44,7 @@ class _Node:
     is_run: bool = False
     last_child: "_Node | None" = None
     announced: bool = False
+    error: str | None = None
     latest: str = ""
     """Its last progress message, or the end of what it printed."""
     reply: list[str] = field(default_factory=list)
@@ -92,8 +94,8 @@ class Transcript:
 
     def status(self) -> list[Row]:
         rows, nodes = [], self._nodes.values()
-        depth = len(self._headings)
         for node in (node for node in nodes if node.is_run and not node.folded):
+            depth = len(node.headings())
             if node.latest.strip():
                 rows.append(Row(depth, "quiet", "›", "", self._clean.line(node.latest.rstrip().rpartition("\n")[2])))
             if node.tally and node.tally.started > _MOST_SHOWN:
@@ -101,7 +103,7 @@ class Transcript:
         waiting = (node for node in nodes if node.title and not (node.is_run or node.announced))
         for node in islice(waiting, _MOST_UNDER_WAY):
             title, detail = self._clean.line(node.title), self._clean.line(node.latest or node.detail)
-            rows.append(Row(depth, "quiet", "·", title, detail))
+            rows.append(Row(len(node.headings()) - 1, "quiet", "·", title, detail))
         return [*rows, Row(0, "quiet", "", "", f"{int(perf_counter() - self._began)} s · Ctrl-C cancels")]
 
     def _follow(self, event: events.Event, parent: _Node) -> None:
@@ -180,11 +182,12 @@ class Transcript:
             node.title = event.name
         elif event.name == _EXECUTE and node.last_child:
             # Its first line repeats how the run ended, and the run's heading is the one to stand under.
-            node, output = node.last_child, output.partition("\n")[2]
+            node = node.last_child
+            output = _cause(node.error) if node.error else output.partition("\n")[2]
         elif event.is_error and (node.title is None or output == "Stopped."):  # Its call or its turn has said so.
             return
         if event.name == "list_mcp_tools" and not event.is_error:
-            output = ", ".join(line.partition("(")[0] for line in output.split("\n") if line[:1] not in " (")
+            output = ", ".join(re.findall(r"(?m)^(\S+?)\(", output)) or output
         self._preview(node, output, "└", is_error=event.is_error)
 
     def _start_run(self, event: events.RunStarted, parent: _Node) -> None:
@@ -197,13 +200,15 @@ class Transcript:
         if event.name is None or event.code not in self._shown_code:
             self._shown_code.add(event.code)
             lines = self._clean.text(event.code).strip("\n").split("\n")
-            self._screen.code(len(self._headings), "\n".join(lines[:_CODE_LINES]))
+            shown = (line[:_CODE_COLUMNS] + "…" * (len(line) > _CODE_COLUMNS) for line in lines[:_CODE_LINES])
+            self._screen.code(len(self._headings), "\n".join(shown))
             if len(lines) > _CODE_LINES:
                 more = counted(len(lines) - _CODE_LINES, "more line")
                 self._write(node, "quiet", "⋯", f"{more}: codexmcp runs show {event.run}")
 
     def _end_run(self, event: events.RunEnded, node: _Node) -> None:
         assert node.parent and node.tally
+        node.error = event.error
         if node.folded:
             self._end(node, event.status, event.seconds, event.error)
             return
@@ -259,3 +264,8 @@ class Transcript:
                 self._screen.row(Row(depth, "step", "●", title, detail, "continued" if each.announced else ""))
                 each.announced = True
         self._headings = headings
+
+
+def _cause(error: str) -> str:
+    """A traceback says the most at its end: where, and what."""
+    return "\n".join(error.rstrip().split("\n")[-3:]) if error.startswith("Traceback") else error

@@ -4,11 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from codexmcp.cli.output import write
+from codexmcp.cli.terminal.holding import Holder
 from codexmcp.cli.terminal.masking import Cleaner, StreamMasker
 from codexmcp.cli.terminal.screen import Row, Screen
 from codexmcp.cli.terminal.transcript import Transcript
@@ -49,14 +50,8 @@ class View:
             self.screen = Screen(owns_stdout=not as_json)
         self._as_json = as_json
         self._transcript = Transcript(self.screen, self.clean, quiet=quiet)
-        self._show = StreamMasker(self.clean, self._write_json if as_json else self._transcript)
-        self._waiting: list[Event] | None = None
-
-    def emit(self, event: Event) -> None:
-        if self._waiting is None:
-            self._show(event)
-        else:
-            self._waiting.append(event)
+        self._holder = Holder(StreamMasker(self.clean, self._write_json if as_json else self._transcript))
+        self.emit = self._holder.emit
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -66,16 +61,9 @@ class View:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """While a person reads and types, what goes on meanwhile is kept for afterwards."""
-        waiting: list[Event] = []
-        self._waiting = None if self._as_json and not sys.stdout.isatty() else waiting
-        try:
-            with self.screen.paused():
-                yield
-        finally:
-            self._waiting = None
-            for event in waiting:
-                self._show(event)
+        is_read_by_program = self._as_json and not sys.stdout.isatty()
+        with nullcontext() if is_read_by_program else self._holder.paused(), self.screen.paused():
+            yield
 
     def note(self, text: str) -> None:
         self.screen.row(Row(0, "quiet", "", self.clean.text(text)))
@@ -116,4 +104,5 @@ class View:
 
 
 def _terminal_can_draw() -> bool:
-    return sys.stdout.isatty() and sys.stderr.isatty() and os.environ.get("TERM", "") not in ("", "dumb", "unknown")
+    is_capable = os.environ.get("TERM", "") not in ("", "dumb", "unknown") and sys.stdout.encoding.lower() == "utf-8"
+    return is_capable and sys.stdout.isatty() and sys.stderr.isatty()
