@@ -2,10 +2,12 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from threading import RLock
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, module_from_spec
+from threading import RLock, get_ident
 
 _importing = RLock()
 
@@ -42,8 +44,39 @@ def _validators_deferred() -> Iterator[None]:
             TypeAdapter._defer_build = deferring  # type: ignore[method-assign]
 
 
-def import_quickly(name: str) -> None:
+def _find(name: str) -> ModuleSpec | None:
+    """Unlike importlib's own search, this imports none of the packages on the way."""
+    parent = name.rpartition(".")[0]
+    if not parent:
+        return find_spec(name)
+    above = _find(parent)
+    return above and PathFinder.find_spec(name, above.submodule_search_locations or [])
+
+
+def _postpone(name: str) -> None:
+    """Enters a package whose __init__ only gathers names from its modules. That runs when one is first asked for."""
+    if name in sys.modules or not ((spec := _find(name)) and (loader := spec.loader)):
+        return
+    package = sys.modules[name] = module_from_spec(spec)
+    ran_in: set[int] = set()  # Running it again is harmless, so no thread needs to wait for another.
+
+    def gather(attribute: str) -> object:
+        if get_ident() in ran_in:
+            raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
+        ran_in.add(get_ident())
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = gather
+    parent, _, child = name.rpartition(".")
+    if parent in sys.modules:
+        setattr(sys.modules[parent], child, package)
+
+
+def import_quickly(name: str, *, postponing: Sequence[str] = ()) -> None:
     """Imports the module, and leaves the collector and pydantic as they were."""
     if name not in sys.modules:
         with _importing, collector_paused(), _validators_deferred():
+            for package in postponing:
+                _postpone(package)
             import_module(name)

@@ -28,6 +28,8 @@ _APIS: dict[str, tuple[str, Callable[[Request], Json], Callable[[], Reader]]] = 
     "chat": (chat.PATH, chat.body, chat.ChatReader),
     "responses": (responses.PATH, responses.body, responses.ResponsesReader),
 }
+# Requests and replies are plain JSON here, and these hundreds of models are most of what importing `openai` costs.
+_UNUSED_TYPES = ("openai.types", "openai.types.shared", "openai.types.responses")
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class ModelClient:
             raise UsageError(self._config.problem)
         with self._connecting:
             if self._connection is None:
-                import_quickly("openai")
+                import_quickly("openai", postponing=_UNUSED_TYPES)
                 with collector_paused():
                     from codexmcp.models.connection import Connection
 
