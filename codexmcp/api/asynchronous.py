@@ -290,8 +290,8 @@ def _resume(options: RunOptions) -> Resume | None:
 def _in_python(message: str) -> str:
     """A refusal names a command-line flag, and here the remedy is an argument."""
     return re.sub(
-        r"(?<=nobody to ask\. To allow it, pass )--allow ('[^'\n]*'|[^\s'\"\\]+)",
-        lambda flag: f"allow={json.dumps(shlex.split(flag[1]))}",
+        r"(?<=nobody to ask\. To allow it, )start codexmcp with --allow ('[^'\n]*'|[^\s'\"\\]+)",
+        lambda flag: f"pass allow={json.dumps(shlex.split(flag[1]))}",
         message,
     )
 

@@ -50,12 +50,14 @@ class Bridge:
         """Runs the work's callbacks in this thread, and yields after each. Ctrl-C, or closing it, cancels the work."""
         self._require_open()
         jobs: SimpleQueue[Callable[[], Any] | None] = SimpleQueue()
+        ended = threading.Event()
 
         async def attended() -> Result:
             waiting_thread.set(jobs.put)
             try:
                 return await work()
             finally:
+                ended.set()
                 jobs.put(None)
 
         future = self._portal.start_task_soon(attended)
@@ -66,8 +68,7 @@ class Bridge:
         except BaseException:
             # The collector may close a forgotten stream on the loop's own thread, which cannot wait for itself.
             if future.cancel() and threading.current_thread().name != "codexmcp":
-                while jobs.get():
-                    pass
+                ended.wait()
             raise
         return future.result()
 

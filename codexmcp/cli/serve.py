@@ -49,7 +49,7 @@ async def _stdio(settings: Settings, agent: str | None, expose: tuple[str, ...])
     from codexmcp.serve.server import open_server
     from codexmcp.serve.stdio import Pipes
 
-    pipes = Pipes(settings.limits.max_result_mb * 2**20)  # First, as an agent's Python may print while it loads.
+    pipes = Pipes(settings.limits.max_result_mb * 2**20)
     async with open_server(settings, show_notices, agent, expose, has_many_clients=False) as server:
         await pipes.serve(server)
 

@@ -180,11 +180,15 @@ def test_a_toolkit_turns_even_a_limit_into_a_result(configure):
 @pytest.mark.parametrize("work", [r"mcp.run('print()\nwhile True: pass')", "mcp.run(WRITE)"])
 def test_ctrl_c_cancels_a_run_or_a_question_and_the_object_goes_on(work):
     program = f"""
-import codexmcp, signal
+import codexmcp, signal, time
 signal.signal(signal.SIGINT, signal.default_int_handler)
 WRITE = "call_mcp_tool('files__write_file', dict(path='out', content=''))"
 ready = lambda event: event.type == "printed" and print("ready", flush=True)
-mcp = codexmcp.CodexMCP(on_event=ready, consent=lambda question: input("ready\\n"))
+def ponder(question):  # input() can miss a signal that comes just as it prompts.
+    print("ready", flush=True)
+    while True:
+        time.sleep(0.01)
+mcp = codexmcp.CodexMCP(on_event=ready, consent=ponder)
 try:
     {work}
 except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pexpect
@@ -102,6 +103,7 @@ def test_ctrl_c_at_the_question_ends_llm(model, flags):
     model.script(call("execute_mcp_snippet", code=appending("a")))
     with pexpect.spawn(LLM[0], [*LLM[1:], "-T", "CodexMCP", *flags, "Write"], encoding="utf-8") as terminal:
         terminal.expect("reason to stop: ")
+        time.sleep(0.2)  # Python can miss a signal that comes just before it begins to read.
         terminal.sendintr()
         terminal.expect(pexpect.EOF)
     assert "Traceback" not in terminal.before and len(model.requests) == 1 and not Path("out").exists()

@@ -76,7 +76,7 @@ async def test_mistakes_are_error_results_and_the_server_goes_on(configure):
             ("execute_mcp_snippet", {"code": "1 / 0"}, "ZeroDivisionError"),
             ("execute_mcp_snippet", {"code": 5}, "code"),
             ("execute_mcp_snippet", None, "give code"),
-            ("execute_mcp_snippet", {"code": appending("x")}, "pass --allow demo__append"),
+            ("execute_mcp_snippet", {"code": appending("x")}, "--allow demo__append"),
             ("execute_mcp_snippet", {"code": "[call_mcp_tool('demo__picture') for _ in 'ab']"}, "max_tool_calls"),
             ("nothing", {}, "no tool 'nothing'"),
         ]:
@@ -154,11 +154,11 @@ def test_stdout_is_the_protocols_alone_and_bad_lines_are_passed_over(configure, 
     with started("-a", "noisy") as process:
         greet(process)
         print("not json\n\n" + " " * 2**21, file=process.stdin)
-        send_code(process, "6 * 7")
+        send_code(process, "list_mcp_tools()\n6 * 7")
         while (reply := json.loads(process.stdout.readline())).get("id") != 2:
             assert "error" in reply
         assert "42" in reply["result"]["content"][0]["text"]
-        assert process.stderr.readline() == "hello\n"
+        assert "hello\n" in process.communicate()[1]
 
 
 def test_an_untrusted_config_stops_it_without_a_prompt():

@@ -1,4 +1,5 @@
 import asyncio
+import re
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -72,7 +73,7 @@ async def test_anything_but_an_offered_yes_declines(era):
 @pytest.mark.parametrize("era", ERAS)
 async def test_a_client_that_cannot_ask_is_given_the_flag_which_works(era):
     async with connect(mode=era) as client:
-        flag = said(await execute(client, appending("a"))).partition("pass ")[2].split()[:2]
+        flag = re.search(r"--allow \S+", said(await execute(client, appending("a"))))[0].split()
     async with connect(*flag, mode=era) as client:
         assert not (await execute(client, appending("b"))).is_error
     assert written() == ["b"]
