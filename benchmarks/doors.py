@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import count
@@ -27,7 +28,10 @@ class Client:
         exchange({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
     def request(self, method, /, **params):
-        return self._exchange({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params})["result"]
+        reply = self._exchange({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params})
+        if "result" not in reply:
+            sys.exit(f"`serve` answered {method} with {reply}")
+        return reply["result"]
 
     def call(self, tool, /, **arguments):
         return self.request("tools/call", name=tool, arguments=arguments)["content"][0]["text"]

@@ -28,7 +28,7 @@ def large_results(bench):
         for name, (code, answer, size) in cases.items():
             most = peak(code, answer)
             rows.append([name, report.size(most), report.at_most(most / size, 6)])
-    report.table("A 50 MB result", ["`codexmcp run`", "Peaks of host, parent and workers", "Against its size"], rows)
+    report.table("A 50 MB result", ["`codexmcp run`", "Peak of host, parent and workers", "Against its size"], rows)
 
 
 def many_runs(bench):

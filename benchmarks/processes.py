@@ -27,17 +27,22 @@ def descriptors(host):
 
 
 def peak(argv, wanted):
-    """Each process's own peak, added up. That is an upper bound: they share pages, and peak at different times."""
-    peaks = {}
+    """The most that they hold at one time. Pages that they share are counted for each of them."""
+    records, most = {}, 0
     with tempfile.TemporaryFile() as output:
         with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as host:
             while host.poll() is None:
-                for pid in ours(host.pid):
-                    peaks[pid] = max(peaks.get(pid, 0), _bytes(pid, b"VmHWM"))
+                most = max(most, sum(_held_lately(pid, records) for pid in ours(host.pid)))
                 time.sleep(0.002)
         output.seek(0)
         expect(wanted, output.read().decode())
-    return sum(peaks.values())
+    return most
+
+
+def _held_lately(pid, records):
+    """A peak between two looks shows as a new high-water mark."""
+    before, records[pid] = records.get(pid, 0), _bytes(pid, b"VmHWM")
+    return records[pid] if records[pid] > before else _bytes(pid, b"VmRSS")
 
 
 def _children(pid):

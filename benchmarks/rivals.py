@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import command, server
+from benchmarks.harness import command, server, timed
 from benchmarks.scripts import call, relay
 
 _THIS_PYTHON = sys.executable
@@ -54,6 +54,11 @@ def driver(name, **order):
     return ["-P", str(_DRIVERS / f"{name}_driver.py"), json.dumps({"server": server(), **order})]
 
 
+def answered(argv, answer):
+    """A rival's seconds. Only its answer is checked, as some crash now and then while Python shuts down."""
+    return timed(lambda: subprocess.run(argv, input="", capture_output=True, text=True).stdout, answer)
+
+
 def bare_sdk(bench, job):
     code = job.code('await call("{tool}", {{"n": {n}}})')
     return command([sys.executable, *driver("sdk", code=code)], job.answer)
@@ -61,7 +66,7 @@ def bare_sdk(bench, job):
 
 def fastmcp(bench, job):
     code = job.code('await call_tool("{tool}", {{"n": {n}}})')
-    return command([*program(bench, "fastmcp"), *driver("fastmcp", calls=[["execute", {"code": code}]])], job.answer)
+    return answered([*program(bench, "fastmcp"), *driver("fastmcp", calls=[["execute", {"code": code}]])], job.answer)
 
 
 def toolplane(bench, job):
@@ -69,12 +74,12 @@ def toolplane(bench, job):
     Path("toolplane.toml").write_text(f"[mcp.servers.s]\n{entry}")
     Path("toolplane_job.py").write_text(job.code("await s_{tool}(n={n})"))
     arguments = ["run", "--config", "toolplane.toml", "toolplane_job.py"]
-    return command([*program(bench, "toolplane", "toolplane"), *arguments], job.answer)
+    return answered([*program(bench, "toolplane", "toolplane"), *arguments], job.answer)
 
 
 def pydantic_ai(bench, job):
     bench.model.respond = relay(call("run_code", code=job.code("await {tool}(n={n})", "answer")))
-    return command([*program(bench, "pydantic-ai"), *driver("pydantic_ai", url=bench.model.url)], job.answer)
+    return answered([*program(bench, "pydantic-ai"), *driver("pydantic_ai", url=bench.model.url)], job.answer)
 
 
 def fast_agent(bench, job):
@@ -84,12 +89,12 @@ def fast_agent(bench, job):
     Path("fast-agent.yaml").write_text(json.dumps(config))
     arguments = ["--no-update-check", "go", "-c", "fast-agent.yaml", "--model", "generic.scripted", "--servers", "s"]
     arguments += ["--ptc", "--no-home", "--no-shell", "--quiet", "-m", "Do the job."]
-    return command([*program(bench, "fast-agent", "fast-agent"), *arguments], job.answer)
+    return answered([*program(bench, "fast-agent", "fast-agent"), *arguments], job.answer)
 
 
 def smolagents(bench, job):
     bench.model.respond = relay(f"<code>\n{job.code('{tool}(n={n})', 'final_answer(answer)')}\n</code>")
-    return command([*program(bench, "smolagents"), *driver("smolagents", url=bench.model.url)], job.answer)
+    return answered([*program(bench, "smolagents"), *driver("smolagents", url=bench.model.url)], job.answer)
 
 
 RUNNERS = {

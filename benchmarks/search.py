@@ -12,7 +12,7 @@ from codexmcp.servers.search import Index
 
 def speed(bench, catalog, queries):
     def search(client, query):
-        return timed(partial(client.call, "list_mcp_tools", query=query), "more: offset=8")
+        return timed(partial(client.call, "list_mcp_tools", query=query), "offset=8")
 
     report = bench.report
     with bench.project() as configure:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 
 from benchmarks import doors
-from benchmarks.harness import CODEXMCP, expect, output_of, timed
+from benchmarks.harness import CODEXMCP, expect, in_turns, output_of, timed
 from benchmarks.scripts import execute, take_steps
 from codexmcp import CodexMCP
 
@@ -63,13 +63,13 @@ DOORS = {
 
 
 def run(bench):
-    report, all_runs = bench.report, [runs_of(template) for template in SNIPPETS.values()]
+    report, all_runs, rows = bench.report, [runs_of(template) for template in SNIPPETS.values()], []
     with bench.project(limits={"max_steps": RUNS + 1}):
-        bare = bench.bare_start()
-        rows = [["`python -I -S -c ''`", *[report.time(bare)] * len(all_runs)]]
         for name, door in DOORS.items():
-            times = [door(bench, runs) for runs in all_runs]
-            rows.append([name, *(f"{report.time(each)}: {report.at_most(each / bare, 1)}" for each in times)])
+            jobs = {"bare": bench.bare_start, **{at: partial(door, bench, runs) for at, runs in enumerate(all_runs)}}
+            bare, *times = in_turns(jobs, bench.rounds).values()
+            cells = (f"{report.time(each)}: {report.at_most(each / bare, 1)}" for each in times)
+            rows.append([name, *cells, report.time(bare)])
         steps = [report.time(in_terminal(bench, runs)) for runs in all_runs]
-        rows.append(["A whole step in a terminal, with drawing and a model request", *steps])
-    report.table("A trivial snippet, back to back", [f"Median of {RUNS}", *SNIPPETS], rows)
+        rows.append(["A whole step in a terminal, model request included", *steps, ""])
+    report.table("A trivial snippet, back to back", [f"Median of {RUNS}", *SNIPPETS, "Bare Python start"], rows)

@@ -123,7 +123,7 @@ def python_api(bench, size):
             "search": (lambda: api.search("invoice"), "find_invoice"),
             "describe": (lambda: api.describe("s__double"), "Double a number."),
             "call_tool": (lambda: api.call_tool("s__rows", {"n": size}), f'"id":{size - 1},'),
-            "run": (lambda: api.run(job.code()).result, job.answer),
+            "run": (lambda: api.run(job.code(), check=True).result, job.answer),
             "run_snippet": (lambda: api.run_snippet("job1").result, "total 2."),
             "chat().send": (lambda: api.chat("codex-mcp").send("Go.").answer, job.answer),
             "toolkit(direct=True)": (lambda: api.toolkit(direct=True).definitions, "find_invoice"),
