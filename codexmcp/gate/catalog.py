@@ -56,7 +56,7 @@ class Catalog:
         listing = Listing({}, {})
         everything: list[Tool] = []
         # A task for each of hundreds of servers would cost more than a search, so only those to be asked get one.
-        known = [None if refresh else self._hub.known_tools(server) for server in servers]
+        known = [None] * len(servers) if refresh else self._hub.known_tools(servers)
         unknown = [server for server, tools in zip(servers, known, strict=True) if tools is None]
         fetched = iter(await asyncio.gather(*map(list_one, unknown)))
         for server, tools in zip(servers, known, strict=True):

@@ -21,6 +21,15 @@ _KEEP_SECONDS = 90 * 24 * 3600
 _VERSION = 1
 _ENTRY_KEYS = {"name", "description", "input", "output", "read_only"}
 _SCRIPTS = (".py", ".pyz", ".js", ".mjs", ".cjs", ".ts", ".mts", ".jar", ".dll", ".sh", ".rb", ".php", ".go")
+StampOf = Callable[[str], list[int]]
+
+
+def stamp_of(path: str) -> list[int]:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - this runs for every server on every search.
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
 
 
 @dataclass
@@ -54,9 +63,8 @@ class Record:
     def age(self) -> float:
         return abs(time.time() - self.listed_at)
 
-    @property
-    def same_program(self) -> bool:
-        return all(_stamp(path) == stamp for path, stamp in self.stamps.items())
+    def same_program(self, stamp_of: StampOf = stamp_of) -> bool:
+        return list(map(stamp_of, self.stamps)) == list(self.stamps.values())
 
 
 def prune(folder: Path) -> None:
@@ -67,14 +75,6 @@ def prune(folder: Path) -> None:
                 path.unlink()
 
 
-def _stamp(path: str) -> list[int]:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - this runs for every server on every search.
-    except OSError:
-        return []
-    return [status.st_size, status.st_mtime_ns]
-
-
 def program_stamps(server: ServerConfig) -> dict[str, list[int]]:
     """Other files among the arguments are left out: they are data, and change all the time."""
     if server.transport != "stdio":
@@ -82,7 +82,7 @@ def program_stamps(server: ServerConfig) -> dict[str, list[int]]:
     command = server.command if "/" in server.command else shutil.which(server.command, path=server.env.get("PATH"))
     names = [command, *(arg for arg in server.args if arg.endswith(_SCRIPTS) and "\0" not in arg)]
     paths = [str((server.cwd or Path()).absolute() / name) for name in names if name]
-    return {path: stamp for path in paths if (stamp := _stamp(path))}
+    return {path: stamp for path in paths if (stamp := stamp_of(path))}
 
 
 def entry_of(listed: dict[str, Any]) -> dict[str, Any]:

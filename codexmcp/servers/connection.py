@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import cache
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from mcp import Client, ConnectionClosedError, SessionNotFoundError, types
@@ -14,6 +13,7 @@ from mcp.types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from codexmcp import __version__
 from codexmcp.config.settings import ServerConfig
 from codexmcp.errors import ToolError
 from codexmcp.servers import resources
@@ -304,7 +304,7 @@ def _lost() -> ConnectionClosedError:
 
 @cache
 def _identity() -> types.Implementation:
-    return types.Implementation(name="codexmcp", version=version("codexmcp"))
+    return types.Implementation(name="codexmcp", version=__version__)
 
 
 def _quieten_sdk() -> None:

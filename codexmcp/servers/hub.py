@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from codexmcp.config.settings import Limits, ServerConfig
 from codexmcp.disk import private_folder
 from codexmcp.errors import ToolError, UsageError
+from codexmcp.servers.catalog import stamp_of
 from codexmcp.servers.link import Link, Shared
 from codexmcp.servers.tool import Elicit, NotDeliveredError, OnProgress, Tool, ToolResult
 
@@ -46,9 +48,10 @@ class Hub:
         """The server's tools: the identical object while nothing has changed. If `live`, from the running server."""
         return await self._link(server).tools(server, live=live)
 
-    def known_tools(self, server: ServerConfig) -> Sequence[Tool] | None:
-        """What `tools` would give, if it would give it without asking the server."""
-        return None if server.problem else self._link(server).known_tools(server)
+    def known_tools(self, servers: Sequence[ServerConfig]) -> list[Sequence[Tool] | None]:
+        """For each server, what `tools` would give without asking it, or else None."""
+        stamps = cache(stamp_of)  # Many servers share a program, such as npx.
+        return [None if server.problem else self._link(server).known_tools(server, stamps) for server in servers]
 
     async def refresh(self, server: ServerConfig) -> Sequence[Tool]:
         """Lists the server's tools again now."""

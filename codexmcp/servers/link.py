@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from codexmcp.config.settings import ServerConfig
 from codexmcp.errors import ToolError
 from codexmcp.quick_import import import_quickly
-from codexmcp.servers.catalog import MAX_AGE_SECONDS, Record, program_stamps, prune, tools_of
+from codexmcp.servers.catalog import MAX_AGE_SECONDS, Record, StampOf, program_stamps, prune, stamp_of, tools_of
 from codexmcp.servers.process import Process
 from codexmcp.servers.tool import Tool
 
@@ -95,8 +95,8 @@ class Link:
             await self._update(live=live)
         return self._view(server)
 
-    def known_tools(self, server: ServerConfig) -> tuple[Tool, ...] | None:
-        return self._view(server) if self.is_current or self._is_cached() else None
+    def known_tools(self, server: ServerConfig, stamp_of: StampOf) -> tuple[Tool, ...] | None:
+        return self._view(server) if self.is_current or self._is_cached(stamp_of) else None
 
     def _view(self, server: ServerConfig) -> tuple[Tool, ...]:
         key = server.tool_prefix, server.include_tools, server.exclude_tools, server.read_only
@@ -112,9 +112,9 @@ class Link:
         assert self.connection
         return self.connection
 
-    def _is_cached(self) -> bool:
+    def _is_cached(self, stamp_of: StampOf = stamp_of) -> bool:
         record = self._record
-        return record.tools is not None and record.age < MAX_AGE_SECONDS and record.same_program
+        return record.tools is not None and record.age < MAX_AGE_SECONDS and record.same_program(stamp_of)
 
     def _on_change(self) -> None:
         self._changes += 1
@@ -153,7 +153,7 @@ class Link:
             if time.monotonic() < ended + took * (1 if live else _SEARCH_HOLDOFF):
                 raise ToolError(message)
         seconds, record = self._server.startup_seconds, self._record
-        if not live and 0 <= time.time() - record.timed_out_at < seconds * _SEARCH_HOLDOFF and record.same_program:
+        if not live and 0 <= time.time() - record.timed_out_at < seconds * _SEARCH_HOLDOFF and record.same_program():
             raise ToolError(
                 f"Server {self._server.name!r} gave no answer when it was started a moment ago. "
                 "To try it again now, run `codexmcp tools list --refresh`."
@@ -244,7 +244,7 @@ class Link:
         from codexmcp.servers.connection import Connection
 
         shared, record = self._shared, self._record
-        if not record.same_program:
+        if not record.same_program():
             record.route, record.listed_at = None, 0
         record.stamps, self._listed_live = program_stamps(self._server), False
         errors = {}
