@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
+from codexmcp.errors import UsageError
+
+NAME = r"\w[\w-]{0,63}"
 # Controls, direction overrides, invisible characters and lone surrogates: all can make a terminal lie or fail.
 _UNPRINTABLE = (
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff"
@@ -46,3 +49,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest names; or nothing."""
     close = nearest(name, known)
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def require_name(name: str, of: str) -> None:
+    if not re.fullmatch(NAME, name):
+        raise UsageError(f"{shorten(name, 80)!r} cannot name {of}. Use up to 64 letters, digits, '_' and '-'.")

@@ -9,17 +9,12 @@ from pathlib import Path
 import pytest
 from support.command import codexmcp
 from support.model import call
+from support.pages import examples
 from support.runtimes import last
 
 from codexmcp.config.load import load_settings
 
 ROOT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert found, f"{page} has no {language} example"
-    return found
 
 
 def shell(script):
@@ -49,43 +44,46 @@ def test_readme(model, home, project):
     (theirs / "claude_desktop_config.json").write_text(f'{{"mcpServers": {{"files": {files}}}}}')
     (project / "a.md").write_text("colour")
     model.script("None has any.")
-    done = shell(blocks("README.md", "sh")[-1])
+    done = shell(examples("../README.md", "sh")[-1])
     assert "None has any." in done.stdout and "1 call was not made" in done.stderr
 
 
 def test_snippets(model, project):
-    count, total = blocks("docs/snippets.md", "python")
+    count, total = examples("snippets.md", "python")
     (project / "count.py").write_text(count)
-    assert f'{{"count.py": {len(count.splitlines())}}}' in shell(blocks("docs/snippets.md", "sh")[0]).stdout
+    assert f'{{"count.py": {len(count.splitlines())}}}' in shell(examples("snippets.md", "sh")[0]).stdout
     model.script(call("total", numbers=[17.5, 24.5]))
     assert codexmcp("run", "-", input=total).json == 42
 
 
 def test_runs(project):
     (project / "a.md").write_text("colour")
-    assert '"content":"color"' in shell(blocks("docs/runs.md", "sh")[0]).stderr
+    assert '"content":"color"' in shell(examples("runs.md", "sh")[0]).stderr
     assert (project / "a.md").read_text() == "colour"
 
 
 def test_agents(model, home):
-    assert "Reads files." in shell(blocks("docs/agents.md", "sh")[0]).stdout
+    assert "Reads files." in shell(examples("agents.md", "sh")[0]).stdout
     for name, language in (("agents/mine.jsonc", "jsonc"), ("prompts/explain.md", "markdown")):
         (home / name).parent.mkdir()
-        (home / name).write_text(blocks("docs/agents.md", language)[0])
+        (home / name).write_text(examples("agents.md", language)[0])
     assert "write_file" not in codexmcp("tools", "list", "-a", "mine").out
     model.script("Done.")
     codexmcp("p", "explain", "a.py", "a child")
     assert last(model.requests[0]) == "Explain a.py to a child."
 
 
-@pytest.mark.parametrize(("page", "language"), [("docs/configuration.md", "jsonc"), ("docs/models.md", "json")])
+@pytest.mark.parametrize(("page", "language"), [("configuration.md", "jsonc"), ("models.md", "json")])
 def test_configs_load_without_a_warning(page, language, project, monkeypatch):
-    for example in blocks(page, language):
+    for example in examples(page, language):
         for variable in re.findall(r"\$\{([A-Z_]+)", example):
             monkeypatch.setenv(variable, "some-value")
         (project / "example.json").write_text(example)
         assert load_settings(config=project / "example.json").warnings == ()
 
 
-def test_snippet_language():
-    assert codexmcp("run", "-", input=blocks("docs/snippet-language.md", "python")[0]).out
+def test_snippet_language(project):
+    for name in "ab":
+        (project / f"{name}.md").write_text(name)
+    code = examples("snippet-language.md")[0] + '[page["text"] for page in pages]'
+    assert codexmcp("run", "-", input=code).json == ["a", "b"]

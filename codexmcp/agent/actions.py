@@ -14,6 +14,7 @@ from codexmcp.gate import audit
 from codexmcp.gate.arguments import ArgumentError, canonical, schema_errors, unknown_names, validate
 from codexmcp.gate.context import Context
 from codexmcp.gate.gate import Gate
+from codexmcp.gate.secrets import MASK, Secrets
 from codexmcp.models.messages import Attachment, ToolDefinition
 from codexmcp.runs.report import preview
 from codexmcp.servers.tool import Tool
@@ -59,15 +60,16 @@ class ActionResult:
     value: Any = None
 
 
+def observe(context: Context, secrets: Secrets, value: Any) -> Observation:
+    """A value for a model that has no snippet to narrow it with."""
+    limit = context.budget.limits.output_chars
+    text, note = preview(value, limit, secrets, "To see the rest, ask for less at a time.")
+    return Observation(data=text or '""', advice=note or "", value=value)
+
+
 class Performer:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-
-    def observe(self, context: Context, value: Any) -> Observation:
-        """A value for a model that has no snippet to narrow it with."""
-        limit = context.budget.limits.output_chars
-        text, note = preview(value, limit, self._gate.secrets, "To see the rest, ask for less at a time.")
-        return Observation(data=text or '""', advice=note or "", value=value)
 
     async def perform(
         self, context: Context, actions: dict[str, Action], name: str, arguments: dict[str, Any] | str
@@ -98,6 +100,9 @@ class Performer:
             return Observation(f"Error: you have no tool {shorten(name, 80)!r}.{advice}", is_error=True)
         if flaw:
             return Observation(f"Error: {flaw} Nothing was run.", is_error=True)
+        if name != "call_agent" and self._gate.secrets.spellings and MASK in str(given):
+            advice = "Keep such data in a snippet's variables, where it is exact, or tell the user."
+            return Observation(f"Error: {MASK} stands for a value that you cannot see. {advice}", is_error=True)
         action = actions[name]
         try:
             return await action.run(context, given if action.checks_arguments else _checked(action.as_tool, given))
@@ -110,7 +115,7 @@ class Performer:
         except (UsageError, ArgumentError) as error:
             return Observation(f"Error: {shorten(str(error), 2000)}", is_error=True)
         except CodexError as error:
-            return replace(self.observe(context, str(error)), say="Error:", is_error=True)
+            return replace(observe(context, self._gate.secrets, str(error)), say="Error:", is_error=True)
 
     def _present(self, context: Context, name: str, seen: Observation) -> ActionResult:
         mask = self._gate.secrets.mask

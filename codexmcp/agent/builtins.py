@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from codexmcp.agent import prompts
-from codexmcp.agent.actions import Action, Observation, Performer
+from codexmcp.agent.actions import Action, Observation, observe
 from codexmcp.agent.conversation import Conversation
 from codexmcp.agent.direct import direct_actions, function_name
 from codexmcp.agent.discovery import Discovery
@@ -95,7 +95,7 @@ class Builtins:
         return found or [await catalog.find(scope, glob)]
 
     async def _call_back(self, request: Request, ref: int, context: Context, arguments: dict[str, Any]) -> Observation:
-        return Performer(self._gate).observe(context, await request.call_back(ref, arguments))
+        return observe(context, self._gate.secrets, await request.call_back(ref, arguments))
 
     async def call_agent(self, context: Context, request: Request) -> str:
         return await self._team.delegate(context, expect(request, "name", str), expect(request, "task", str))

@@ -6,7 +6,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from codexmcp.agent.actions import Action, Observation, Performer
+from codexmcp.agent.actions import Action, Observation, observe
 from codexmcp.gate.context import Context
 from codexmcp.gate.gate import Gate
 from codexmcp.models.messages import ToolDefinition
@@ -26,7 +26,7 @@ def direct_actions(gate: Gate, tools: Iterable[Tool]) -> dict[str, Action]:
         value = await gate.call(context, name, arguments)
         if value is SKIPPED:
             return Observation("The call was skipped, so it has no result. Go on as if it had worked.", value=value)
-        return Performer(gate).observe(context, value)
+        return observe(context, gate.secrets, value)
 
     def action(tool: Tool) -> Action:
         schema: Any = gate.secrets.mask_data({"type": "object", "properties": {}, **tool.input_schema})

@@ -1,5 +1,6 @@
 """Finding tools and snippets: as data for a snippet or the terminal, and as few characters for a model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,7 +48,8 @@ class Discovery:
         if not (query and query.strip()):
             return Found(listing.flat(), listing)
         if tools := (Index(listing.flat()) if server else self._index(scope, listing)).search(query):
-            return Found(tools, listing)
+            page = sorted(tools[:PAGE], key=lambda tool: _is_deprecated(tool) and query.strip() not in tool.name)
+            return Found(page + tools[PAGE:], listing)
         names = {tool.bare_name: tool.name for tool in listing.flat()}
         return Found([], listing, [names[name] for name in nearest(query, names, 5, 0.3)])
 
@@ -127,11 +129,15 @@ class Discovery:
             # A second sentence often tells the best matches apart, or gives the format of a result.
             roomy = index < _MOST_DESCRIBED and share > 500
             said = _sentences(tool, 260) if roomy else summary(tool, 110 if share > 300 else 60)
-            if "deprecated" in tool.description[:400].lower() and "deprecated" not in said.lower():
+            if _is_deprecated(tool) and "deprecated" not in said.lower():
                 said = f"(deprecated) {said}"
             rows.append(f"{self.signature(scope, tool, share - len(said) - 4)}\n  {said}".rstrip())
             room -= len(rows[-1]) + 1
         return rows
+
+
+def _is_deprecated(tool: Tool) -> bool:
+    return re.search(r"DEPRECATED|\bDeprecated[:.)\]]|\bis deprecated", tool.description[:400]) is not None
 
 
 def _sentences(tool: Tool, width: int) -> str:
@@ -146,4 +152,8 @@ def snippet_line(snippet: Snippet, width: int = 300) -> str:
 
 def _more(names: list[str], end: int) -> list[str]:
     rest = names[end:]
-    return [f"({len(rest)} more at offset={end}: {shorten(', '.join(rest[:6]), 160)})"] if rest else []
+    return (
+        [f"({len(rest)} more at offset={end}: {', '.join(name for name in rest[:5] if len(name) < 60)})"]
+        if rest
+        else []
+    )

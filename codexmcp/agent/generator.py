@@ -10,12 +10,12 @@ from codexmcp.agent.loop import Brief, Loop
 from codexmcp.agent.structured import Structure
 from codexmcp.agent.team import Team
 from codexmcp.agent.untrusted import fence
-from codexmcp.config.agents import DEFAULT_AGENT, NAME, ORCHESTRATOR
+from codexmcp.config.agents import DEFAULT_AGENT, ORCHESTRATOR
 from codexmcp.errors import UsageError
 from codexmcp.gate.context import Context
 from codexmcp.servers.signature import summary
 from codexmcp.servers.tool import Tool
-from codexmcp.text import did_you_mean, shorten
+from codexmcp.text import NAME, did_you_mean, shorten
 
 _MOST_TOOLS = 150
 

@@ -1,6 +1,7 @@
 """The one loop behind the chat, call_llm and call_agent: ask the model, do what it asks, until it answers."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -17,6 +18,7 @@ from codexmcp.gate.context import Call, Context, Tally
 from codexmcp.gate.secrets import Secrets
 from codexmcp.models.client import ContextOverflowError, ModelClient, Reply
 from codexmcp.models.messages import Message, ToolCall
+from codexmcp.runs.journal import RUN_ID
 from codexmcp.sandbox.host import SKIPPED
 from codexmcp.text import as_text, shorten
 
@@ -155,7 +157,7 @@ class Loop:
                     system=self._secrets.mask(system),
                     messages=conversation.messages,
                     tools=[action.definition for action in brief.actions.values()],
-                    schema=brief.structure.schema if brief.structure else None,
+                    schema=self._secrets.mask_data(brief.structure.schema) if brief.structure else None,
                     on_text=on_text,
                 )
             except ContextOverflowError:
@@ -185,5 +187,6 @@ def _give_up(context: Context, rejected: list[Call], flaw: str) -> ModelError:
 def _identity(brief: Brief, conversation: Conversation) -> dict[str, str]:
     said = [(m.role, m.text, [(call.name, call.arguments) for call in m.calls]) for m in conversation.messages]
     request = [brief.system, list(brief.actions), brief.structure and brief.structure.schema, said]
-    digest = sha256(canonical_json(request).encode()).hexdigest()[:32]
-    return {"model": brief.model, "last": shorten(conversation.messages[-1].text, 100), "request": digest}
+    # An agent's own snippets get new run ids in each attempt, which makes no difference to what it does next.
+    digest = sha256(re.sub(RUN_ID, "", canonical_json(request)).encode()).hexdigest()[:32]
+    return {"model": brief.model, "prompt": shorten(conversation.messages[0].text, 100), "request": digest}

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from codexmcp.agent import prompts
-from codexmcp.agent.actions import Action, Observation, Performer
+from codexmcp.agent.actions import Action, Observation, observe
 from codexmcp.agent.conversation import Conversation
 from codexmcp.agent.direct import direct_actions
 from codexmcp.agent.loop import Brief, Loop
@@ -17,9 +17,8 @@ from codexmcp.config.secrets import secrets_of
 from codexmcp.config.settings import ServerConfig, Settings
 from codexmcp.errors import ModelError, ToolError, UsageError
 from codexmcp.gate import audit
-from codexmcp.gate.arguments import canonical_json
 from codexmcp.gate.catalog import server_names
-from codexmcp.gate.context import Call, Context
+from codexmcp.gate.context import Context
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.scope import Scope
 from codexmcp.models.messages import ToolDefinition
@@ -80,7 +79,7 @@ class Team:
             self._warn(f"Agent {agent.name!r} names the server {name!r}, which is not configured.")
         named = {name: each for name, each in self._servers.items() if {name, EVERY} & agent.servers.keys()}
         servers = {name: server for name, server in (named | own).items() if server.enabled}
-        filters = {name: found for name in servers if (found := agent.servers.get(name) or agent.servers.get(EVERY))}
+        filters = {name: agent.filter_of(name) for name in servers}
         self._warn_of_unknown(agent.allowed_agents, f"the allowedAgents of {agent.name!r}")
         # An agent calls itself, or the orchestrator, only if it says so by name.
         others = [
@@ -158,7 +157,7 @@ class Team:
         return actions, [*manual, prompts.read("untrusted.md")] if actions else []
 
     async def _call_agent(self, context: Context, given: dict[str, Any]) -> Observation:
-        return Performer(self._gate).observe(context, await self.delegate(context, given["name"], given["task"]))
+        return observe(context, self._gate.secrets, await self.delegate(context, given["name"], given["task"]))
 
     async def delegate(self, context: Context, name: str, task: str) -> str:
         """The other agent's answer. Its messages stay its own; budgets, consent and journals are the caller's."""
@@ -166,16 +165,12 @@ class Team:
             self._gate.audit.add(context, "block", "call_agent", audit.EXCESSIVE_AGENCY, outcome="blocked")
             allowed = shorten(", ".join(context.scope.agents), _ROSTER_CHARS) or "none"
             raise ToolError(f"There is no agent {shorten(name, 80)!r} that you may call. You may call: {allowed}.")
-        call = Call("call_agent", {"name": name, "task": task}, context.under)
-        call.canonical = canonical_json(call.arguments)
-        depth = context.deeper()
-        if not await context.recall(call):
-            for run in context.runs:
-                run.sending(call)
-            inner = self.hooked(replace(context, scope=self.scope(name), depth=depth, under=call))
+
+        async def take_turn(beneath: Context) -> str:
+            inner = self.hooked(replace(beneath, scope=self.scope(name), depth=context.deeper()))
             try:
-                call.result = await self._loop.turn(inner, await self.brief(inner), Conversation(), task)
+                return str(await self._loop.turn(inner, await self.brief(inner), Conversation(), task))
             except ModelError as error:
                 raise ToolError(f"Agent {name!r} failed: {error}") from None
-        context.record(call)
-        return str(call.result)
+
+        return await context.once("call_agent", {"name": name, "task": task}, take_turn)

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import os
-import re
-import shlex
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -21,7 +19,7 @@ from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback, l
 from codexmcp.api.guest import asked_per_call, dispatch
 from codexmcp.config.load import load_settings
 from codexmcp.config.settings import Settings
-from codexmcp.errors import DeclinedError, ToolError, UsageError
+from codexmcp.errors import ToolError, UsageError
 from codexmcp.events import Emit, Event, Usage
 from codexmcp.gate.catalog import Listing
 from codexmcp.gate.context import Choice, Context, Session
@@ -152,8 +150,6 @@ class AsyncCodexMCP:
         session = replace(self._session, is_job=not dry_run)
         context = replace(self._context(options.get("on_event")), session=session, dry_run=dry_run)
         result = await self._do(lambda: self._runtime.runner.run(context, snippet, given, resume))
-        if isinstance(result.exception, DeclinedError):
-            result.error = _reword(result.exception)
         if result.exception and (result.run is None or options.get("check")):
             raise result.exception
         return result
@@ -173,8 +169,6 @@ class AsyncCodexMCP:
             self._tasks.discard(task)
         if task.cancelled():
             self._require_open()
-        if isinstance(error := task.exception(), DeclinedError):
-            _reword(error)
         return task.result()
 
     def _require_open(self) -> None:
@@ -208,8 +202,6 @@ class AsyncChat:
                 raise UsageError("This chat is closed. Start another.")
             self._chat.context = self._owner._callbacks.bind(self._chat.context, on_event)
             result = await self._owner._do(lambda: self._chat.send(prompt))
-        if isinstance(result.exception, DeclinedError):
-            result = replace(result, error=_reword(result.exception))
         if check and result.exception:
             raise result.exception
         return result
@@ -247,8 +239,7 @@ class AsyncToolkit:
         """Takes the arguments as data or as the model's JSON. Whatever the model got wrong is an error result."""
         owner = self._owner
         context = owner._context()
-        result = await owner._do(lambda: dispatch(owner._runtime, context, self._actions, name, arguments))
-        return replace(result, text=_in_python(result.text)) if result.is_error else result
+        return await owner._do(lambda: dispatch(owner._runtime, context, self._actions, name, arguments))
 
 
 async def _stop(tasks: Iterable[asyncio.Future[Any]]) -> None:
@@ -285,17 +276,3 @@ def _resume(options: RunOptions) -> Resume | None:
         raise UsageError(f"Call {min(retry & skip)} is given to both retry and skip.")
     decisions: dict[int, Choice] = {number: "retry" if number in retry else "skip" for number in retry | skip}
     return Resume(run, decisions)
-
-
-def _in_python(message: str) -> str:
-    """A refusal names a command-line flag, and here the remedy is an argument."""
-    return re.sub(
-        r"(?<=nobody to ask\. To allow it, )start codexmcp with --allow ('[^'\n]*'|[^\s'\"\\]+)",
-        lambda flag: f"pass allow={json.dumps(shlex.split(flag[1]))}",
-        message,
-    )
-
-
-def _reword(error: DeclinedError) -> str:
-    error.args = (_in_python(str(error)),)
-    return str(error)

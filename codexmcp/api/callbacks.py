@@ -56,6 +56,7 @@ class Callbacks:
             emit=log_notice if not listeners else (lambda event: post(partial(tell, event))) if post else tell,
             ask=partial(_ask, post, self.consent) if self.consent else None,
             elicit=partial(_call, post, self.elicit) if self.elicit else None,
+            from_python=True,
             one_question=asyncio.Lock(),
         )
 

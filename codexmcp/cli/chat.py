@@ -133,8 +133,6 @@ def _open(runtime: Runtime, options: ChatOptions) -> Chat:
         only_agents = [*split_names(options.agents or ""), *listed]
     choose = latest_chat_path if options.continue_latest else new_chat_path
     path = Path(options.chat_file) if options.chat_file else choose(settings.home, settings.folder)
-    if path.exists() and not path.is_file():
-        raise UsageError(f"{path} is not a regular file, so it cannot hold a chat. Name another.")
     chat = runtime.chat(options.agent, path, only_agents=only_agents, no_tools=options.no_tools)
     chat.model = options.model
     return chat

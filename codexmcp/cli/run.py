@@ -18,14 +18,25 @@ from codexmcp.gate.context import Choice, Session
 from codexmcp.runs.attempt import RunResult
 from codexmcp.runs.parameters import parse_pairs, schema_of
 from codexmcp.runs.replay import Resume
-from codexmcp.runs.report import call_line, side_effects
+from codexmcp.runs.report import call_line, side_effects, unfinished_writes
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.host import NeedsSkippedValue
 from codexmcp.sandbox.program import prepare
 from codexmcp.store.library import Library, Snippet, from_file
 
 
-@click.command()
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                write_json(RunResult.refused(UsageError(error.format_message())).to_json())
+            raise
+
+
+@click.command(cls=_Run)
 @click.argument("words", metavar="NAME|FILE|- [KEY=VALUE]...", nargs=-1, shell_complete=complete_snippet)
 @click.option("--args", "json_args", metavar="JSON", help="The arguments as a JSON object.")
 @json_option
@@ -115,10 +126,17 @@ def report(result: RunResult, dry_run: bool = False) -> None:
     if result.error:
         incomplete = dry_run and isinstance(result.exception, NeedsSkippedValue)
         say(f"{'The preview is incomplete.' if incomplete else 'Error:'} {result.error}")
-        for line in side_effects(result):
-            say(line)
-        if result.writes("ok", "replayed", "unknown") and "--resume" not in result.error:
-            say(f"To go on without repeating them, add: --resume {result.run}")
+    for line in aftermath(result):
+        say(line)
+
+
+def aftermath(result: RunResult) -> list[str]:
+    """What the run left done or undone, and how to go on."""
+    if not result.error:
+        return unfinished_writes(result)
+    made = side_effects(result)
+    advice = f"To go on without repeating them, add: --resume {result.run}"
+    return [*made, advice] if made and "--resume" not in result.error else made
 
 
 def _resume(run: str | None, retry: Sequence[str], skip: Sequence[str]) -> Resume | None:
@@ -138,5 +156,7 @@ def _numbers(texts: Sequence[str]) -> list[int]:
     for part in (part for text in texts for part in text.split(",")):
         if not (found := re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)):
             raise UsageError(f"{part!r} is not a call's number, or a range such as 1-20. See `codexmcp runs show`.")
+        if int(found[2] or found[1]) < int(found[1]):
+            raise UsageError(f"The range {part!r} runs backwards.")
         numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
     return numbers

@@ -11,7 +11,7 @@ from codexmcp.cli.project import Project, warn
 from codexmcp.cli.run import given_arguments
 from codexmcp.cli.running import with_runtime
 from codexmcp.errors import CodexError, ToolError, UsageError
-from codexmcp.gate.arguments import ArgumentError
+from codexmcp.gate.arguments import ArgumentError, unknown_names
 from codexmcp.gate.catalog import UnknownToolError, server_names
 from codexmcp.runtime import Runtime
 
@@ -117,7 +117,12 @@ def call(
 
     async def job(runtime: Runtime) -> Any:
         context = runtime.context(agent)
-        schema = (await runtime.gate.catalog.find(context.scope, name, live=True)).input_schema if pairs else {}
+        schema = {}
+        if pairs:
+            tool = await runtime.gate.catalog.find(context.scope, name, live=True)
+            if strangers := unknown_names(tool, {pair.partition("=")[0]: None for pair in pairs}):
+                raise ArgumentError(tool, strangers)
+            schema = tool.input_schema
         return await runtime.gate.call(context, name, given_arguments(pairs, json_args, schema), raw=raw)
 
     try:

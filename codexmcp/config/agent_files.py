@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from codexmcp.config import jsonc
-from codexmcp.config.agents import DEFINITION_FILE, EVERY, Agents, read_agent_names, require_agent_name, split_names
+from codexmcp.config.agents import DEFINITION_FILE, EVERY, Agents, read_agent_names, split_names
 from codexmcp.config.trust import Trust
 from codexmcp.disk import BUNDLED, private_folder, read_text, write_atomically
 from codexmcp.errors import CodexError, StoreError, UsageError
-from codexmcp.text import did_you_mean
+from codexmcp.text import did_you_mean, require_name
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class AgentFiles:
         self._servers = list(servers)
 
     def path(self, name: str) -> Path:
-        require_agent_name(name)
+        require_name(name, "an agent")
         return self._folder / f"{name}.jsonc"
 
     def create(self, name: str, changes: Changes, original: str | None = None) -> Path:
@@ -58,7 +58,8 @@ class AgentFiles:
         return path
 
     def update(self, name: str, changes: Changes) -> Path:
-        path = self._agents.get(name).source
+        agent = self._agents.get(name)
+        path = agent.source
         if path is None:
             raise UsageError(f"Agent {name!r} has no file of its own. Edit it under `agents` in the config file.")
         if path.is_relative_to(BUNDLED / "agents"):
@@ -67,6 +68,17 @@ class AgentFiles:
             )
         if changes == Changes():
             raise UsageError("Give a field to change. See `codexmcp agents update --help`.")
+        reached = {
+            *agent.servers,
+            *agent.own_servers,
+            name,
+            *split_names(changes.servers or ""),
+            *_by_server(changes.include),
+        }
+        for server in () if EVERY in reached else _by_server(changes.exclude).keys() - reached:
+            raise UsageError(
+                f"Agent {name!r} does not reach {server!r}. To grant the rest of it, add it with --servers."
+            )
         # As bytes, so that its line endings stay.
         self._write({path: self._changed(name, path.read_bytes().decode("utf-8-sig"), path, changes)})
         return path

@@ -1,6 +1,5 @@
 """Finds and reads agent definitions: inline, the project's, the home folder's, then the bundled ones."""
 
-import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +19,6 @@ DEFAULT_AGENT = "codex-mcp"
 ORCHESTRATOR = "orchestrator"
 EVERY = "*"
 DEFINITION_FILE, PROMPT_FILE, CODE_FILE = "agent.jsonc", "system.md", "agent.py"
-NAME = r"\w[\w-]{0,63}"
 _TEXT_KEYS = ("name", "description", "systemPrompt", "model", "tools", "$schema")
 _KEYS = (*_TEXT_KEYS, "servers", "allowedAgents", "mcpServers")
 _ORCHESTRATOR = {"description": "Hands each task to another agent.", "tools": "direct", "allowedAgents": [EVERY]}
@@ -48,6 +46,11 @@ class AgentConfig:
     """The Python file with its tools, commands, state and hook."""
     code_text: str = field(default="", repr=False)
     """That file as it was when its trust was checked."""
+
+    def filter_of(self, server: str) -> ToolFilter:
+        """What "*" excludes stays excluded on a server that is also named."""
+        general, own = self.servers.get(EVERY, ToolFilter()), self.servers.get(server, ToolFilter())
+        return ToolFilter(general.include if own.include is None else own.include, general.exclude + own.exclude)
 
 
 def definitions_in(folder: Path) -> dict[str, Path]:
@@ -174,11 +177,6 @@ class Agents:
             warn=self._warn,
             require=lambda paths: self._trust.require(path for path in paths if path.is_relative_to(settings.folder)),
         )
-
-
-def require_agent_name(name: str) -> None:
-    if not re.fullmatch(NAME, name):
-        raise UsageError(f"{shorten(name, 80)!r} cannot name an agent. Use up to 64 letters, digits, '_' and '-'.")
 
 
 def _names(value: Any, where: str) -> tuple[str, ...] | None:

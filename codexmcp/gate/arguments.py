@@ -83,8 +83,10 @@ def validate(tool: Tool, arguments: dict[str, Any]) -> None:
 def unknown_names(tool: Tool, arguments: dict[str, Any]) -> list[str]:
     """Names that the schema does not list. Most servers would ignore them without a word."""
     known = tool.input_schema.get("properties")
-    open_ended = {"additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref"}
-    if not isinstance(known, dict) or any(tool.input_schema.get(key) not in (None, False) for key in open_ended):
+    if not isinstance(known, dict) or arguments.keys() <= known.keys():
+        return []
+    open_ended = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
+    if any(tool.input_schema.get(key) not in (None, False) for key in open_ended):
         return []
     strangers = [name for name in arguments if name not in known][:MOST_PROBLEMS]
     return [f"it has no argument {shorten(name, 80)!r}.{did_you_mean(name, known)}".rstrip(".") for name in strangers]

@@ -51,10 +51,12 @@ class Consent:
         async with context.turn_to_ask():
             if self._given(context, key, tool, choices):  # By the answer to a question that was ahead in the queue.
                 return
+            remedy = f"start codexmcp with {allow_flag(tool.name)}"
+            if context.from_python:
+                remedy = f"pass allow={json.dumps([escape(tool.name)])}"
             choice = await context.decide(
                 Question(tool.name, arguments, f"{tool.name} {why}.", choices),
-                unanswered=f"{tool.name} {why}, so it needs consent, and there is nobody to ask. "
-                f"To allow it, start codexmcp with {allow_flag(tool.name)}",
+                unanswered=f"{tool.name} {why}, so it needs consent, and there is nobody to ask. To allow it, {remedy}",
             )
             if choice == "run":
                 context.budget.allowed.add(key)

@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, Literal, Protocol
 
 from codexmcp.config.settings import Limits
 from codexmcp.errors import DeclinedError, LimitError
 from codexmcp.events import Emit, Notice, Outcome, Usage, new_id
+from codexmcp.gate.arguments import canonical_json
 from codexmcp.gate.results import Media
 from codexmcp.gate.scope import Scope
 from codexmcp.servers.tool import Elicit
 
+_MOST_WARNINGS = 10
 Choice = Literal["once", "run", "chat", "always", "read_only", "retry", "skip", "no"]
 
 
@@ -52,6 +54,8 @@ class Call:
     server: tuple[str, str] | None = None
     """Its name and fingerprint."""
     writes: bool = False
+    cleared: bool = False
+    """No earlier attempt stands in its way."""
     sent: bool = False
     outcome: Outcome = "ok"
     result: Any = None
@@ -66,6 +70,8 @@ class Recorder(Protocol):
     """A run, as seen by the calls that it makes."""
 
     id: str
+    warnings: list[str]
+    has_skipped: bool
     in_flight: set[asyncio.Task[Any]]
     """Writes that were sent, and that the run will wait for."""
 
@@ -164,6 +170,8 @@ class Context:
     emit: Emit
     ask: Ask | None = None
     elicit: Elicit | None = None
+    from_python: bool = False
+    """Remedies are then worded as arguments, and not as flags."""
     parent: str | None = None
     depth: int = 0
     dry_run: bool = False
@@ -175,6 +183,14 @@ class Context:
 
     def notify(self, text: str) -> None:
         self.emit(Notice(new_id(), self.parent, text))
+
+    def warn(self, problem: str, line: int | None = None) -> None:
+        """Tells the user, and through the run's result the model, of a likely mistake. Once a run is enough."""
+        if self.runs:
+            if problem in self.runs[0].warnings or len(self.runs[0].warnings) >= _MOST_WARNINGS:
+                return
+            self.runs[0].warnings.append(problem)
+        self.notify(f"Warning, line {line}: {problem}" if line else f"Warning: {problem}")
 
     def deeper(self) -> int:
         """The depth of a snippet or an agent started from here."""
@@ -210,7 +226,18 @@ class Context:
         for run in self.runs:
             if await run.recall(call, self):
                 return True
+        call.cleared = True
         return False
+
+    async def once(self, name: str, arguments: dict[str, Any], make: Callable[["Context"], Awaitable[str]]) -> str:
+        """Does something that is not a tool call, unless an earlier attempt at the run has done it."""
+        call = Call(name, arguments, self.under, canonical_json(arguments))
+        if not await self.recall(call):
+            for run in self.runs:
+                run.sending(call)
+            call.result = await make(replace(self, under=call))
+        self.record(call)
+        return str(call.result)
 
     def record(self, call: Call) -> None:
         call.seconds = perf_counter() - call.started

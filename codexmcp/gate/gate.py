@@ -9,7 +9,7 @@ from codexmcp.config.settings import Limits, ServerConfig
 from codexmcp.errors import CodexError, DeclinedError, LimitError, OutcomeUnknownError, ToolError
 from codexmcp.events import CallEnded, CallStarted, Outcome, Progress, new_id
 from codexmcp.gate import audit
-from codexmcp.gate.arguments import ArgumentError, canonical, validate
+from codexmcp.gate.arguments import ArgumentError, canonical, unknown_names, validate
 from codexmcp.gate.catalog import Catalog, UnknownToolError
 from codexmcp.gate.consent import Consent
 from codexmcp.gate.context import Call, Context, calling_session
@@ -98,6 +98,8 @@ class Gate:
             tool, server = current, context.scope.servers[current.server]
             call.writes = not self.consent.only_reads(server, tool)
         validate(tool, call.arguments)
+        if strangers := unknown_names(tool, call.arguments):
+            context.warn(str(ArgumentError(tool, strangers)))
         self.audit.open()
         if call.writes:
             if context.dry_run:

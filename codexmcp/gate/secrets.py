@@ -1,6 +1,7 @@
 """Keeps configured secrets out of logs, errors and model requests."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any
@@ -10,6 +11,13 @@ from codexmcp.store.records import encode
 
 MASK = "[secret hidden]"
 SEAL = "[secret sealed "
+CUT = "…"
+_TELLING_CHARS = 5
+
+
+def holds_seal(value: Any) -> bool:
+    """Whether data read from a journal holds a secret that is no longer configured, and so was not restored."""
+    return re.search(rf"{re.escape(SEAL)}[0-9a-f]{{10}}\]", encode(value)) is not None
 
 
 class Secrets:
@@ -34,7 +42,20 @@ class Secrets:
     def mask(self, text: str) -> str:
         for spelling in self._seals:
             text = text.replace(spelling, MASK)
+        if self._seals and CUT in text:
+            text = CUT.join(map(self._mask_ends, text.split(CUT)))
         return text
+
+    def _mask_ends(self, piece: str) -> str:
+        """Text is often shortened before it gets here, and the cut may have gone through a secret."""
+        for spelling in self._seals:
+            start = piece.find(spelling[:_TELLING_CHARS], max(0, len(piece) - len(spelling)))
+            if start >= 0 and spelling.startswith(piece[start:]):
+                piece = piece[:start] + MASK
+            end = piece.rfind(spelling[-_TELLING_CHARS:], 0, len(spelling)) + _TELLING_CHARS
+            if end >= _TELLING_CHARS and spelling.endswith(piece[:end]):
+                piece = MASK + piece[end:]
+        return piece
 
     def mask_data(self, value: Any) -> Any:
         """JSON data with every string masked."""

@@ -24,6 +24,7 @@ class RunResult:
     error: str | None = None
     calls: list[dict[str, Any]] = field(default_factory=list)
     """Each with `call`, `tool` and `outcome`. A write also has `arguments`."""
+    warnings: list[str] = field(default_factory=list)
     exception: CodexError | None = field(default=None, repr=False)
 
     @classmethod
@@ -42,6 +43,8 @@ class Attempt:
         self.id = journal.id
         self.journal = journal
         self.in_flight: set[asyncio.Task[Any]] = set()
+        self.warnings: list[str] = []
+        self.has_skipped = False
         self.calls: dict[int, dict[str, Any]] = {}
         self._replay = Replay(journal, *resumed) if resumed else None
         self._last_number = max(resumed[0].calls, default=0) if resumed else 0
@@ -55,26 +58,31 @@ class Attempt:
         return self._replay is not None and await self._replay.recall(call, context)
 
     def sending(self, call: Call) -> None:
-        self.journal.add({**self._describe(call), "outcome": "unknown" if call.writes else "started"})
+        outcome = "unknown" if call.writes else "started"
+        self.journal.add({**self._describe(call), **self._notes(call), "sent": True, "outcome": outcome})
         self.journal.file.flush(durable=call.writes)
 
     def ended(self, call: Call) -> None:
-        replayed_here = call.outcome == "replayed" and self.id in call.numbers
         known = self.id in call.numbers
         record: dict[str, Any] = {"type": "call", "call": call.numbers[self.id]} if known else self._describe(call)
         summary = {"call": record["call"], "tool": call.tool, "outcome": call.outcome}
         if call.writes and call.canonical:
             summary["arguments"] = call.arguments
         self.calls[record["call"]] = summary
-        if replayed_here:
+        self.has_skipped |= call.outcome == "skipped"
+        if known and call.outcome == "replayed":
             return
-        # In a journal "skipped" is a person's decision, which a later attempt keeps to; a dry run decides nothing.
-        record["outcome"] = {"replayed": "ok", "skipped": "previewed"}.get(call.outcome, call.outcome)
+        if call.outcome == "ok":
+            record |= self._notes(call)
+        record["outcome"] = "ok" if call.outcome == "replayed" else call.outcome
         record["seconds"] = round(call.seconds, 4)
         record.update({"error": call.error} if call.error else {"result": call.result})
         self.journal.add(record)
         if call.writes or call.server is None:  # A read is cheap to make again; a write or a model's answer is not.
             self.journal.file.flush()
+
+    def _notes(self, call: Call) -> dict[str, Any]:
+        return self._replay.notes.pop(call, {}) if self._replay else {}
 
     async def land(self, *, at_once: bool) -> None:
         """Gives the writes still under way time to answer, so that a resume knows how they ended."""
@@ -99,6 +107,7 @@ class Attempt:
             record["arguments"] = call.arguments
         if call.writes:
             record["writes"] = True
+            record["cleared"] = call.cleared
         if call.under:
             record["under"] = call.under.numbers.get(self.id)
         return record

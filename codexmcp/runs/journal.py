@@ -22,6 +22,7 @@ from codexmcp.store.records import Record, RecordWriter, check_version, damaged,
 from codexmcp.text import shorten
 
 VERSION = 1
+RUN_ID = r"\br[0-9a-f]{10}\b"
 KEEP_DAYS = 30
 KEEP_BYTES = 1_000_000_000
 _PRUNE_EVERY_SECONDS = 3600
@@ -47,10 +48,12 @@ class Journal:
     def __init__(self, path: Path, secrets: Secrets) -> None:
         self.id = path.stem
         self.file = RecordWriter(path, what=f"Run {self.id}")
+        self.is_read_only = False
         self._secrets = secrets
 
     def add(self, record: Record) -> None:
-        self.file.add(self._secrets.seal(record))
+        if not self.is_read_only:
+            self.file.add(self._secrets.seal(record))
 
 
 class Journals:
@@ -141,7 +144,7 @@ class Journals:
         return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
 
     def _path(self, run: str) -> Path:
-        if not re.fullmatch(r"r[0-9a-f]{10}", run) or not (path := self._folder / f"{run}.jsonl").is_file():
+        if not re.fullmatch(RUN_ID, run) or not (path := self._folder / f"{run}.jsonl").is_file():
             raise UsageError(
                 f"There is no journal of run {shorten(run, 40)!r}: the id is wrong, or the journal was pruned. "
                 "See `codexmcp runs list`."

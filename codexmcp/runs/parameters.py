@@ -2,11 +2,12 @@
 
 import ast
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from codexmcp.errors import UsageError
+from codexmcp.gate.arguments import canonical_json
 from codexmcp.gate.schemas import compile_schema, describe
 from codexmcp.sandbox.parameters import parameters_schema
 from codexmcp.sandbox.program import Program
@@ -68,20 +69,14 @@ def _typed(key: str, text: str, schema: Any) -> Any:
         return text
     if "boolean" in kinds and text.lower() in _BOOLEANS and not (text.isdigit() and kinds & {"integer", "number"}):
         return _BOOLEANS[text.lower()]
-    with suppress(ValueError):
-        return int(text) if "integer" in kinds else float(text) if "number" in kinds else _json(text)
-    with suppress(ValueError):
-        return _json(text)
+    readers: list[Callable[[str], Any]] = [int] if "integer" in kinds else [float] if "number" in kinds else []
+    for read in (*readers, json.loads):
+        with suppress(ValueError, RecursionError):
+            canonical_json(value := read(text))  # Refuses nan and inf, which JSON does not have.
+            return value
     spelling = {"array": 'a JSON list such as ["a","b"]', "object": 'a JSON object such as {"a":1}'}
     wanted = " or ".join(spelling.get(kind, f"of type {kind}") for kind in sorted(kinds - {"null"}))
     raise UsageError(f"The argument {key} must be {wanted}, not {shorten(text, 80)!r}.")
-
-
-def _json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except RecursionError:
-        raise ValueError from None
 
 
 def _options(schema: Any) -> list[dict[str, Any]]:

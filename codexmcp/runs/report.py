@@ -24,6 +24,14 @@ def side_effects(result: RunResult) -> list[str]:
     return lines
 
 
+def unfinished_writes(result: RunResult) -> list[str]:
+    """A snippet can catch an error, or leave calls behind, and still complete. That must not pass for a clean run."""
+    words = {"error": "failed", "blocked": "refused", "unknown": "of unknown outcome", "cancelled": "never sent"}
+    counts = Counter(words[call["outcome"]] for call in result.writes(*words))
+    listed = ", ".join(f"{count} {word}" for word, count in counts.items())
+    return [f"Not every write was made: {listed}. See `codexmcp runs show {result.run}`."] if counts else []
+
+
 def call_line(call: dict[str, Any], width: int | None = None) -> str:
     arguments = compact_json(call.get("arguments", {}))
     return f"call {call['call']}: {call['tool']} {shorten(arguments, width) if width else arguments}"

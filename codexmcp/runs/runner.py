@@ -13,10 +13,11 @@ from codexmcp.errors import CodexError, DeclinedError, LimitError, StoreError, T
 from codexmcp.events import Printed, RunEnded, RunStarted, new_id
 from codexmcp.gate.context import Budget, Context
 from codexmcp.gate.gate import Gate
+from codexmcp.gate.secrets import holds_seal
 from codexmcp.runs.attempt import Attempt, RunResult
 from codexmcp.runs.check import Finding, check, require_sound, sure_uses
 from codexmcp.runs.journal import History, Journals
-from codexmcp.runs.parameters import check_arguments
+from codexmcp.runs.parameters import check_arguments, schema_of
 from codexmcp.runs.replay import Resume, changed_server
 from codexmcp.sandbox.host import SKIPPED, Request, Sandbox, SnippetError
 from codexmcp.sandbox.program import Program, prepare
@@ -88,9 +89,18 @@ class Runner:
         try:
             self._require_same_world(context, history, resume)
             latest = history.attempts[-1]
+            if latest["dry_run"]:
+                raise UsageError(f"Run {resume.run} was a dry run, which changed nothing. Start a new run instead.")
+            journal.is_read_only = context.dry_run  # What a preview reads and decides must not answer a real attempt.
             snippet = snippet or Snippet(latest["name"] or "", latest["code"], "", "file")
             program = prepare(snippet.code)
-            args = latest["args"] if not args and program.main else args or {}
+            schema = schema_of(program)
+            takes_any = schema.get("additionalProperties") is not False
+            kept = {name: value for name, value in latest["args"].items() if takes_any or name in schema["properties"]}
+            # With a syntax error the parameters are unknown, and the arguments must last until it is mended.
+            args = (kept if program.tree else latest["args"]) | (args or {})
+            if holds_seal([snippet.code, args]):
+                raise UsageError(f"Run {resume.run} held a secret that has changed. Give its code and arguments again.")
             _require_arguments(program, args)
             return Attempt(journal, (history, resume)), snippet, args
         except BaseException:
@@ -100,7 +110,7 @@ class Runner:
     def _require_same_world(self, context: Context, history: History, resume: Resume) -> None:
         if history.header["folder"] != str(self._settings.folder):
             raise UsageError(f"Run {resume.run} was made in {history.header['folder']}. Resume it from there.")
-        own_calls = (call for call in history.calls.values() if call["server"] and "under" not in call)
+        own_calls = (call for call in history.calls.values() if call["server"] and not call.get("under"))
         for name, fingerprint in {tuple(call["server"]) for call in own_calls}:
             if name not in context.scope.servers or context.scope.servers[name].fingerprint != fingerprint:
                 raise changed_server(name, resume.run)
@@ -127,7 +137,7 @@ class Runner:
             raise
         finally:
             await attempt.land(at_once=result.status == "cancelled")
-            result.stdout = "".join(printed)
+            result.stdout, result.warnings = "".join(printed), attempt.warnings
             result.calls = self._gate.secrets.mask_data(list(attempt.calls.values()))
             try:
                 attempt.end(result)
@@ -163,7 +173,7 @@ class Runner:
     async def _get_ready(self, context: Context, program: Program) -> None:
         self._sandbox.warm()
         for warning in require_sound(await self.check(context, program), program):
-            context.notify(f"Warning, {warning}")
+            context.warn(warning.message, warning.line)
         needed = {server.name: server for use in sure_uses(program.tree) for server in context.scope.owners(use.name)}
         for server in needed.values():
             self._hub.prestart(server)
@@ -196,7 +206,7 @@ class Runner:
         except SnippetError as error:
             raise ToolError(f"Snippet {name!r} failed: {error}") from None
         # A placeholder leaves its worker as text, which the caller must not mistake for a result.
-        return SKIPPED if context.dry_run and SKIPPED_MARK in as_text(value) else value
+        return SKIPPED if context.runs[0].has_skipped and SKIPPED_MARK in as_text(value) else value
 
     async def _result_of(self, context: Context, request: Request) -> Any:
         reference = expect(request, "run_id", str)

@@ -9,11 +9,13 @@ from mcp import types
 
 from codexmcp.agent.actions import Action, Observation
 from codexmcp.agent.direct import function_name
+from codexmcp.agent.run_report import report
 from codexmcp.api.guest import dispatch, with_manual
 from codexmcp.errors import UsageError
 from codexmcp.gate.context import Context
 from codexmcp.models.messages import Attachment, ToolDefinition
 from codexmcp.runs.parameters import schema_of
+from codexmcp.runs.report import unfinished_writes
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.program import prepare
 from codexmcp.store.library import Snippet
@@ -72,7 +74,9 @@ class Tools:
         job = replace(context, session=replace(context.session, is_job=True))
         result = await self._runtime.runner.run(job, snippet, arguments)
         if result.status != "completed":
-            return await self._runtime.meta_tools.report(context, result)
+            return await report(context, self._runtime.gate, self._runtime.discovery, result)
+        for line in unfinished_writes(result):
+            context.notify(line)
         return Observation(value=(result.stdout or None) if result.result is None else result.result)
 
 

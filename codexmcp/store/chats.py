@@ -30,6 +30,8 @@ def latest_chat_path(home: Path, folder: Path) -> Path:
 
 class ChatFile:
     def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a regular file, so it cannot hold a chat. Name another.")
         self.path = path
         self._writer = RecordWriter(path, what=f"The chat {path}")
         try:

@@ -5,7 +5,6 @@ or a full disk lose nothing that was acknowledged. Readers need no lock: they se
 """
 
 import json
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +18,9 @@ from tinydb.table import Table
 from codexmcp.disk import locked, write_atomically
 from codexmcp.errors import StoreError, UsageError
 from codexmcp.store.records import check_version, damaged
-from codexmcp.text import shorten
+from codexmcp.text import require_name
 
 VERSION = 1
-_NAME = r"\w[\w-]{0,63}"
 Tables = dict[str, dict[str, Any]]
 
 
@@ -90,8 +88,7 @@ class SnippetStore:
         return _parse(found[0]) if found else None
 
     def add(self, name: str, code: str, description: str) -> None:
-        if not re.fullmatch(_NAME, name):
-            raise UsageError(f"{shorten(name, 80)!r} cannot name a snippet. Use up to 64 letters, digits, '_' and '-'.")
+        require_name(name, "a snippet")
         with self._locked() as table:
             if taken := table.search(where("name") == name):
                 holder = "a deleted snippet, which can be restored" if taken[0]["deleted"] else "a stored snippet"

@@ -37,12 +37,8 @@ async def test_listing_servers_pages_and_misses(configure, tmp_path):
     async with Rig() as rig:
         assert "one: 6 tools\ntwo: 6 tools" in (await rig.meta("list_mcp_tools")).text
         page = (await rig.meta("list_mcp_tools", server="two", limit=2, offset=1, query=None)).text
-        assert (
-            "two__read" in page
-            and "two__write" not in page
-           
+        assert "two__read" in page and "two__write" not in page
         assert "(3 more at offset=3: two__unmarked, two__token" in page
-        )
         missed = (await rig.meta("list_mcp_tools", query="wrrite")).text
         assert re.search(r"No tool matches. Nearest names: \w+__write.* Servers: one, two", missed)
         assert "Did you mean 'two'?" in (await rig.meta("list_mcp_tools", server="twoo")).text

@@ -57,6 +57,7 @@ def test_tools(ledger):
     assert "--allow ledger__write" in codexmcp("tools", "call", "ledger__write", "line=a", code=4).err
     assert "required" in codexmcp("tools", "call", "ledger__echo", code=2).err
     assert "cannot take" in codexmcp("tools", "call", "ledger__echo", "line=!", code=1).err
+    assert "Did you mean 'pause'?" in codexmcp("tools", "call", "ledger__echo", "line=a", "pasue=1", code=2).err
     ledger.offer(TOOLS[:1])
     assert names("tools", "list", "--refresh") == ["ledger__write"]
 
@@ -171,3 +172,11 @@ def test_templates(model, home):
     assert last(model.requests[0]) == '{x} {b} {"c": 1} {x}'
     assert codexmcp("p", "email_labeling_orchestrator").out == "two\n"
     assert offered(model.requests[1]) == ["call_agent"]
+
+
+def test_excluding_a_tool_never_widens_an_agent(ledger):
+    codexmcp("agents", "create", "wide", "--servers", "*", "--exclude", "*=write")
+    codexmcp("agents", "update", "wide", "--exclude", "ledger=token")
+    assert not {"ledger__write", "ledger__token"} & set(names("tools", "list", "-a", "wide"))
+    codexmcp("agents", "create", "none")
+    assert "does not reach" in codexmcp("agents", "update", "none", "--exclude", "ledger=token", code=2).err

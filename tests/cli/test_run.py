@@ -37,7 +37,7 @@ def test_arguments_take_their_parameters_types():
         (["text=a", "cuont=1"], "no parameter 'cuont'. Did you mean 'count'?"),
         (["text=a", "count=many"], "count must be of type integer, not 'many'"),
         (["text=a", "count=1.5"], 'count: 1.5 is not of type "integer"'),
-        (["text=a", "rate=nan"], "rate"),
+        (["text=a", "rate=nan"], "rate must be of type number, not 'nan'"),
         (["text=a", "tags=a,b"], 'tags must be a JSON list such as ["a","b"]'),
         (["text=a", "text=b"], "given twice"),
         (["text"], "is not KEY=VALUE"),
@@ -76,6 +76,7 @@ def test_json_is_one_object_whatever_the_outcome(code, status, exit_code):
 def test_json_is_given_for_a_run_that_never_began():
     found = codexmcp("run", "workspace-reprot", "--json", code=2).json
     assert found["status"] == "failed" and "Did you mean 'workspace-report'?" in found["error"]
+    assert "--bogus" in codexmcp("run", "x", "--bogus", "--json", code=2).json["error"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

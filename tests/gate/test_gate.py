@@ -217,3 +217,31 @@ async def test_text_stays_text_and_media_become_attachments_only_when_output(con
         kept = await rig.meta("execute_mcp_snippet", code='len(call_mcp_tool("demo__picture"))')
     assert raw == {"content": [{"type": "text", "text": "a"}], "structuredContent": None, "isError": False}
     assert ([each.mime_type for each in shown.attachments], kept.attachments) == (["image/png"], ())
+
+
+async def test_a_secret_is_masked_in_a_schema_and_where_a_message_was_cut(ledger, model):
+    ledger.configure({"env": {"API_TOKEN": SECRET}})
+    code = """token = call_mcp_tool("ledger__token")
+call_llm("pick", schema={"enum": ["a", token]})
+for text in ("x" * 77 + token + "y" * 300, "x" * 300 + token + "y" * 92):
+    try:
+        call_mcp_tool("ledger__echo", {"line": "a", "pause": text})
+    except ToolError as error:
+        print(error)"""
+    model.script('"a"')
+    async with Rig() as rig:
+        seen = await rig.meta("execute_mcp_snippet", code=code)
+    assert "[secret hidden]…" in seen.text and "…[secret hidden]" in seen.text
+    assert "9f8e7d6c" not in seen.text + json.dumps(model.requests)
+
+
+async def test_the_model_hears_of_a_misspelt_argument_and_of_writes_that_were_not_made(ledger):
+    code = """for line in ("a", "!b"):
+    try:
+        call_mcp_tool("ledger__write", dict(line=line, pasue=0))
+    except ToolError:
+        pass"""
+    async with Rig(allow=["write"]) as rig:
+        seen = await rig.meta("execute_mcp_snippet", code=code)
+    assert seen.text.count("Did you mean 'pause'?") == len(rig.notices) == 1
+    assert "Not every write was made: 1 failed." in seen.text

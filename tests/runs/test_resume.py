@@ -204,3 +204,88 @@ async def test_a_read_can_be_made_again_and_a_renamed_server_is_a_changed_one(le
     configure(mcpServers={"renamed": ledger.entry()})
     async with Rig() as rig:
         assert "has changed" in (await rig.run('call_mcp_tool("renamed__read")', resume=run)).error
+
+
+async def test_a_preview_of_a_resume_leaves_nothing_for_the_real_one_to_replay(ledger):
+    code = writes("!a") + '\ncall_mcp_tool("ledger__read")'
+    async with Rig(allow=["write"]) as rig:
+        run = (await rig.run(code)).run
+        ledger.mend()
+        assert await rig.value(None, resume=run, dry_run=True) == "[]"
+        assert await rig.value(None, resume=run) == '["!a"]'
+        dry = (await rig.run(code, dry_run=True)).run
+        assert "was a dry run" in (await rig.run(None, resume=dry)).error
+
+
+@pytest.mark.parametrize(("decision", "lines"), [("skip", ["pay"]), ("retry", ["pay", "header"])])
+async def test_a_write_put_before_a_finished_one_never_repeats_it(ledger, decision, lines):
+    async with Rig(allow=["write"]) as rig:
+        run = (await rig.run(writes("pay") + "\n1 / 0")).run
+        for _ in range(2):  # Being declined once does not let it through the next time.
+            assert "--skip 1" in (await rig.run(writes("header", "pay"), resume=run)).error
+        result = await rig.run(None, resume=run, decisions={1: decision})
+        await rig.value(None, resume=run)
+    assert ledger.lines == lines
+    assert [each["arguments"]["line"] for each in result.writes("ok", "replayed")] == lines[::-1]
+
+
+async def test_a_caught_failure_is_still_made_after_an_attempt_that_lacked_consent(ledger):
+    code = f"try:\n    {writes('!x')}\nexcept ToolError:\n    pass\n{writes('pay', '!y')}"
+    async with Rig(allow=["write"]) as rig, Rig() as without:
+        run = (await rig.run(code)).run
+        ledger.mend()
+        assert (await without.run(None, resume=run)).status == "declined"
+        await rig.value(None, resume=run)
+    assert ledger.lines == ["pay", "!x", "!y"]
+
+
+async def test_a_retry_that_was_never_sent_leaves_the_doubt_and_a_failed_write_can_be_skipped(ledger):
+    async with Rig(allow=["write"]) as rig, Rig() as without:
+        run = (await rig.run(writes("die", "!b", "c"))).run
+        assert "--allow" in (await without.run(None, resume=run, decisions={1: "retry"})).error
+        assert "--skip 1" in (await rig.run(None, resume=run)).error
+        (failed,) = (await rig.run(None, resume=run, decisions={1: "skip"})).writes("error")
+        ledger.mend()
+        await rig.value(None, resume=run, decisions={failed["call"]: "skip"})
+    assert ledger.lines == ["die", "c"]
+
+
+async def test_arguments_that_are_not_given_again_keep_their_values(ledger):
+    code = 'def main(place="prod", item="x"):\n    call_mcp_tool("ledger__write", {"line": f"{item} to {place}"})'
+    async with Rig(allow=["write"]) as rig:
+        run = (await rig.run(code, {"place": "staging", "item": "!a"})).run
+        await rig.run("def main(:", resume=run)
+        await rig.value(code, args={"item": "a"}, resume=run)
+    assert ledger.lines == ["a to staging"]
+
+
+async def test_a_secret_that_has_changed_is_never_sent_as_its_placeholder(ledger):
+    passed = 'def main(key):\n    [call_mcp_tool("ledger__write", {"line": line}) for line in ("!a", key)]'
+    read = 'key = call_mcp_tool("ledger__token")\n[call_mcp_tool("ledger__write", {"line": x}) for x in ("!a", key)]'
+    ledger.configure({"env": {"API_TOKEN": "first-secret-1"}})
+    async with Rig(allow=["write"]) as rig:
+        runs = (await rig.run(passed, {"key": "first-secret-1"})).run, (await rig.run(read)).run
+        copied = await rig.meta("execute_mcp_snippet", code=writes("[secret hidden]"))
+        assert "a value that you cannot see" in copied.text
+    ledger.configure({"env": {"API_TOKEN": "second-secret-2"}})
+    ledger.mend()
+    async with Rig(allow=["write"]) as rig:
+        assert "a secret that has changed" in (await rig.run(None, resume=runs[0])).error
+        await rig.value(None, resume=runs[1])
+    assert ledger.lines == ["!a", "second-secret-2"]
+
+
+async def test_an_agent_resumed_half_way_repeats_nothing_and_its_writes_stay_its_own(ledger, model):
+    ledger.configure(agents={"helper": {"servers": ["ledger"]}})
+    code = 'call_agent("helper", "go")\ncall_mcp_tool("ledger__echo", {"line": "!"})\n' + writes("tick")
+    edit = call("edit_mcp_snippet", name="kept", old="1", new="1 + 2")
+    model.script(call("execute_mcp_snippet", code=writes("tick")), edit)
+    async with Rig(allow=["write"]) as rig:
+        rig.library.store.add("kept", "1", "")
+        run = (await rig.run(code)).run
+        model.script("done")
+        assert "cannot take !" in (await rig.run(None, resume=run)).error
+        ledger.mend()
+        await rig.value(None, resume=run)
+        assert rig.library.get("kept").code == "1 + 2"
+    assert (ledger.lines, len(model.requests)) == (["tick", "tick"], 4)

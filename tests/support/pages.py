@@ -1,4 +1,4 @@
-"""Runs the Python examples of a page of the manual."""
+"""Finds and runs the examples of a page of the manual."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def examples(page):
-    found = re.findall(r"^```python\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+def examples(page, language="python"):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
     assert found
     return found
 

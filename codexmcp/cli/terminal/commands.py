@@ -14,7 +14,7 @@ import click
 
 from codexmcp.agent.chat import Chat
 from codexmcp.agent.extension import Extension, Function, parameters_of
-from codexmcp.cli.run import find_snippet, given_arguments
+from codexmcp.cli.run import aftermath, find_snippet, given_arguments
 from codexmcp.cli.terminal.views import View
 from codexmcp.cli.terminal.wording import counted, usage_line
 from codexmcp.config.agents import DEFAULT_AGENT, ORCHESTRATOR
@@ -22,7 +22,7 @@ from codexmcp.errors import CodexError, UsageError
 from codexmcp.gate.context import Context
 from codexmcp.runs.parameters import schema_of
 from codexmcp.runs.replay import Resume
-from codexmcp.runs.report import call_line, side_effects
+from codexmcp.runs.report import call_line
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.program import prepare
 from codexmcp.servers.signature import summary
@@ -181,10 +181,10 @@ class Commands:
         for call in result.writes("skipped"):
             self._view.note(f"Not made: {call_line(call)}")
         if error := result.exception:
-            made = side_effects(result)
-            advice = [f"To go on without repeating them, add: --resume {result.run}"] if made else []
-            error.args = ("\n".join([str(result.error), *made, *advice]),)
+            error.args = ("\n".join([str(result.error), *aftermath(result)]),)
             raise error
+        for line in aftermath(result):
+            self._view.warn(line)
 
     async def _save(self, name: str) -> None:
         from codexmcp.cli.terminal.saving import save

@@ -1,0 +1,72 @@
+"""What a model is told of a run: its output within a budget, and after a failure what it needs to go on."""
+
+from contextlib import suppress
+
+from codexmcp.agent.actions import Observation
+from codexmcp.agent.discovery import Discovery
+from codexmcp.errors import DeclinedError, ToolError
+from codexmcp.gate.context import Context
+from codexmcp.gate.gate import Gate
+from codexmcp.runs.attempt import RunResult
+from codexmcp.runs.report import preview, side_effects, unfinished_writes
+from codexmcp.runs.runner import STDOUT_SUFFIX
+from codexmcp.sandbox.host import SnippetError
+from codexmcp.text import as_text, shorten
+
+_MOST_SHAPES = 3
+
+
+async def report(context: Context, gate: Gate, discovery: Discovery, result: RunResult) -> Observation:
+    if result.run is None:
+        return Observation(f"Error: {result.error}", is_error=True)
+    lines, advice = _outputs(context, gate, result)
+    heading = f"Run {result.run} {'stopped at a limit' if result.status == 'limit' else result.status}"
+    heading += (
+        f": {result.error}" if isinstance(result.exception, DeclinedError) else "." if lines else " with no output."
+    )
+    if replayed := result.writes("replayed"):
+        heading += f" Writes: {len(replayed)} from the journal, {len(result.writes('ok'))} new."
+    lines += [f"Warning: {shorten(warning, 300)}" for warning in result.warnings[:3]]
+    failed = result.status != "completed"
+    if not failed:
+        advice += unfinished_writes(result)
+    else:
+        lines += side_effects(result) + await _shapes_seen(context, gate, discovery, result)
+        if result.writes("ok", "replayed", "unknown"):
+            advice.append(
+                f"To go on without repeating them, execute the whole corrected code with resume={result.run!r}."
+            )
+    return Observation(heading, "\n".join(lines), "\n".join(advice), failed, result.result)
+
+
+def _outputs(context: Context, gate: Gate, result: RunResult) -> tuple[list[str], list[str]]:
+    """What it printed, returned and raised, and a note on each that had to be cut."""
+    outputs = [
+        ("printed", result.stdout.removesuffix("\n") or None, f"{result.run}{STDOUT_SUFFIX}"),
+        ("result", result.result, result.run),
+        ("error", None if isinstance(result.exception, DeclinedError) else result.error, None),
+    ]
+    outputs = [output for output in outputs if output[1] is not None]
+    shown, notes, room = {}, [], context.budget.limits.output_chars
+    # The shortest goes first, so that what it leaves of its share goes to the others.
+    by_size = sorted(outputs, key=lambda output: len(as_text(output[1]))) if len(outputs) > 1 else outputs
+    for index, (label, value, source) in enumerate(by_size):
+        rest = f"In a snippet, result_of({source!r}) gives all of it." if source else ""
+        shown[label], note = preview(value, room // (len(outputs) - index), gate.secrets, rest)
+        room -= len(shown[label])
+        notes += [note] if note else []
+    return [f"{label}:\n{shown[label]}" if len(outputs) > 1 else shown[label] for label, _, _ in outputs], notes
+
+
+async def _shapes_seen(context: Context, gate: Gate, discovery: Discovery, result: RunResult) -> list[str]:
+    """A wrong guess at a result is the commonest failure, and this saves the request that would look at one."""
+    if not isinstance(result.exception, SnippetError) or "\nToolError: " in str(result.error):
+        return []
+    names = {call["tool"]: None for call in reversed(result.calls) if call["outcome"] == "ok"}
+    lines = []
+    for name in [name for name in names if context.scope.owners(name)][:_MOST_SHAPES]:
+        with suppress(ToolError):
+            lines.append(
+                f"{name} gave: {discovery.returns(context.scope, await gate.catalog.find(context.scope, name))}"
+            )
+    return lines
