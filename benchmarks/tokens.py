@@ -102,9 +102,11 @@ def run(bench):
             ours, theirs = meta_tools(bench, errand), direct(bench, errand)
             saving = 1 - characters(ours) / characters(theirs)
             row = [name, cost(ours), cost(theirs), f"{saving:.1%}, {report.verdict(saving >= 0.99 and len(ours) <= 3)}"]
-            for shortest in (True, False) if has_rival else ():
-                rival = fastmcp(bench, merged, errand, shortest=shortest)
+            rival_ways = [fastmcp(bench, merged, errand, shortest=each) for each in (True, False) if has_rival]
+            for rival in rival_ways:
                 row.append(f"{cost(rival)}{', cheaper' if characters(rival) < characters(ours) else ''}")
             rows.append(row)
+    fixed = [f"{characters(requests[:1]) - len(errand.prompt):,}" for requests in (ours, theirs, *rival_ways)]
+    rows.append(["Of which in every request", *fixed[:2], "", *fixed[2:]])
     columns = ["Job", "Meta-tools", "Direct", "Saving (≥ 99%)", "FastMCP, shortest", "FastMCP, defaults"]
     report.table("Characters sent, and requests", columns[: len(rows[0])], rows)
