@@ -1,0 +1,54 @@
+"""What a released version stored still opens, whole. A new format adds samples; these never change."""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+
+from support.command import codexmcp
+
+from codexmcp.config.load import load_settings
+from codexmcp.config.settings import ServerConfig
+
+SAMPLES = Path(__file__).parent / "v1"
+
+
+def place(sample, path, fingerprint=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = (SAMPLES / sample).read_text()
+    path.write_text(text.replace("FOLDER", str(Path.cwd())).replace("FINGERPRINT", fingerprint))
+
+
+def test_snippets(home):
+    place("snippets.json", home / "snippets.json")
+    assert codexmcp("snippets", "show", "kept", "--json").json["in_use"]
+    codexmcp("snippets", "restore", "gone")
+    assert [codexmcp("run", name).out for name in ("kept@1", "kept", "gone")] == ["héllo\n", "again\n", "1\n"]
+
+
+def test_a_journal_resumes_with_remembered_consent(ledger, home):
+    fingerprint = load_settings().servers["ledger"].fingerprint
+    place("journal.jsonl", home / "runs" / "r0123456789.jsonl", fingerprint)
+    place("consent.json", home / "consent.json", fingerprint)
+    assert "--skip 3" in codexmcp("run", "--resume", "r0123456789", code=4).err
+    assert codexmcp("run", "--resume", "r0123456789", "--skip", "3").json[::2] == ["first", "last"]
+    assert ledger.lines == ["last"]
+
+
+def test_a_chat_goes_on(model, project):
+    place("chat.jsonl", project / "chat.jsonl")
+    model.script("Yes.")
+    codexmcp("-c", "chat.jsonl", "Sure?")
+    messages = model.requests[0]["messages"]
+    assert [each["role"] for each in messages] == ["system", "user", "assistant", "tool", "assistant", "user"]
+    assert messages[4]["content"] == "It failed." and len(model.requests[0]["tools"]) == 8
+
+
+def test_trust(home, project):
+    (project / ".env").write_text("CODEXMCP_MAX_STEPS=7\n")
+    place("trust.json", home / "trust" / f"{sha256(os.fsencode(project)).hexdigest()[:32]}.json")
+    assert load_settings().limits.max_steps == 7
+
+
+def test_the_fingerprint_that_journals_and_consent_are_filed_under():
+    server = ServerConfig("a", "stdio", "prog", ("x",), {"MODE": "1", "API_KEY": "k"}, Path("/srv"))
+    assert server.fingerprint == "cf1569b293a41ade56a5e9c5"
