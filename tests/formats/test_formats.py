@@ -25,13 +25,13 @@ def test_snippets(home):
     assert [codexmcp("run", name).out for name in ("kept@1", "kept", "gone")] == ["héllo\n", "again\n", "1\n"]
 
 
-def test_a_journal_resumes_with_remembered_consent(ledger, home):
+def test_a_journal_resumes_with_remembered_consent(ledger, home, model):
     fingerprint = load_settings().servers["ledger"].fingerprint
     place("journal.jsonl", home / "runs" / "r0123456789.jsonl", fingerprint)
     place("consent.json", home / "consent.json", fingerprint)
     assert "--skip 3" in codexmcp("run", "--resume", "r0123456789", code=4).err
     assert codexmcp("run", "--resume", "r0123456789", "--skip", "3").json[::2] == ["first", "last"]
-    assert ledger.lines == ["last"]
+    assert (ledger.lines, model.requests) == (["last"], [])
 
 
 def test_a_chat_goes_on(model, project):
