@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from codexmcp.config.agents import ToolFilter
 from codexmcp.config.settings import ServerConfig
@@ -25,4 +26,12 @@ class Scope:
 
     def owners(self, tool_name: str) -> list[ServerConfig]:
         """The servers that could have a tool of this name. No other needs to be asked, or started."""
-        return [server for server in self.servers.values() if tool_name.startswith(server.tool_prefix)]
+        return [server for size, named in self._by_prefix.items() for server in named.get(tool_name[:size], ())]
+
+    @cached_property
+    def _by_prefix(self) -> dict[int, dict[str, list[ServerConfig]]]:
+        """By its length and then by itself, so that a call costs no more among hundreds of servers."""
+        found: dict[int, dict[str, list[ServerConfig]]] = {}
+        for server in self.servers.values():
+            found.setdefault(len(server.tool_prefix), {}).setdefault(server.tool_prefix, []).append(server)
+        return found
