@@ -9,6 +9,9 @@ def every(tool, key, **arguments):
     while offset is not None:
         page = call_mcp_tool(tool, {**arguments, "offset": offset})
         yield from page[key]
+        for file in page["skipped"]:
+            if file["reason"] == "is not UTF-8 text":
+                print(f"Not searched: {file['path']} {file['reason']}.")
         offset = page["next_offset"]
 
 

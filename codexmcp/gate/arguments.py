@@ -4,11 +4,12 @@ import json
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from codexmcp.config.fields import misspelling_of
 from codexmcp.errors import ToolError
 from codexmcp.gate.schemas import MOST_PROBLEMS, compile_schema, describe
 from codexmcp.servers.signature import signature
 from codexmcp.servers.tool import Tool
-from codexmcp.text import did_you_mean, shorten
+from codexmcp.text import shorten
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError, Validator
@@ -76,17 +77,30 @@ def schema_errors(tool: Tool, arguments: dict[str, Any]) -> list["ValidationErro
 
 
 def validate(tool: Tool, arguments: dict[str, Any]) -> None:
-    if errors := schema_errors(tool, arguments):
+    errors = schema_errors(tool, arguments)
+    if errors or has_misspelling(tool, arguments):
         raise ArgumentError(tool, describe(errors) + unknown_names(tool, arguments))
 
 
+def has_misspelling(tool: Tool, arguments: dict[str, Any]) -> bool:
+    """A server that ignores `dry_run` for want of `dryRun` does the very thing that was to be avoided."""
+    return any(_unlisted(tool, arguments).values())
+
+
 def unknown_names(tool: Tool, arguments: dict[str, Any]) -> list[str]:
-    """Names that the schema does not list. Most servers would ignore them without a word."""
+    return [
+        f"it has no argument {shorten(name, 80)!r}" + (f" (did you mean {meant!r}?)" if meant else "")
+        for name, meant in _unlisted(tool, arguments).items()
+    ]
+
+
+def _unlisted(tool: Tool, arguments: dict[str, Any]) -> dict[str, str | None]:
+    """Names that the schema does not list, which most servers ignore, each with the one that it resembles."""
     known = tool.input_schema.get("properties")
     if not isinstance(known, dict) or arguments.keys() <= known.keys():
-        return []
+        return {}
     open_ended = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "$ref")
     if any(tool.input_schema.get(key) not in (None, False) for key in open_ended):
-        return []
-    strangers = [name for name in arguments if name not in known][:MOST_PROBLEMS]
-    return [f"it has no argument {shorten(name, 80)!r}.{did_you_mean(name, known)}".rstrip(".") for name in strangers]
+        return {}
+    unused = [name for name in known if name not in arguments]
+    return {name: misspelling_of(name, unused) for name in [n for n in arguments if n not in known][:MOST_PROBLEMS]}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codexmcp.errors import CodexError, ToolError
-from codexmcp.gate.arguments import ArgumentError, schema_errors, unknown_names
+from codexmcp.gate.arguments import ArgumentError, has_misspelling, schema_errors, unknown_names
 from codexmcp.gate.catalog import Catalog, UnknownToolError
 from codexmcp.gate.schemas import describe
 from codexmcp.gate.scope import Scope
@@ -113,10 +113,11 @@ async def _check_use(use: ToolUse, scope: Scope, catalog: Catalog, live: bool) -
         and (not unknown or not _is_conditional(error.schema_path))
         and (error.instance_path or not unknown or error.kind.name in _ABOUT_NAMES)
     ]
-    if errors and not live:
+    is_certain = bool(errors) or has_misspelling(tool, given)
+    if is_certain and not live:
         return await _check_use(use, scope, catalog, live=True)
     if problems := describe(errors) + unknown_names(tool, given):
-        return str(ArgumentError(tool, problems)), bool(errors)
+        return str(ArgumentError(tool, problems)), is_certain
     return None
 
 

@@ -62,3 +62,17 @@ def test_write_then_critique(model):
         "problems": [],
     }
     assert "dull" in last(model.requests[2])
+
+
+def test_a_resumed_replacement_never_undoes_newer_work(project):
+    command = "run", "replace-text", "old=cats", "new=owls", "--json"
+    run = codexmcp(*command, code=4).json["run"]
+    (project / "a.md").write_text("cats, and more")
+    assert "has changed since it was read" in codexmcp(*command, "--resume", run, "--allow", "*", code=1).err
+    assert (project / "a.md").read_text() == "cats, and more"
+
+
+@pytest.mark.parametrize("words", [["workspace-report"], ["find-todos"], ["replace-text", "old=none", "new=x"]])
+def test_text_that_could_not_be_searched_is_named(project, words):
+    (project / "old.md").write_bytes(b"caf\xe9 TODO")
+    assert "old.md is not UTF-8 text" in codexmcp("run", *words).out

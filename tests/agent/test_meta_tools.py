@@ -115,7 +115,7 @@ async def test_large_output_is_previewed_and_result_of_gives_all_of_it(ledger):
         (Truncated(Call("execute_mcp_snippet", '{"code": "1')), "cut off"),
         (Call("execute_mcp_snippet", "[1]"), "must be a JSON object"),
         (call("execute_mcp_snippet", code=5), 'code: 5 is not of type "string"'),
-        (call("execute_mcp_snippet", cod="1"), "Did you mean 'code'?"),
+        (call("execute_mcp_snippet", cod="1"), "did you mean 'code'?"),
         (call("execute_mcp_snippet"), "Name a snippet"),
         (call("ledger__write", line="a"), "call_mcp_tool('ledger__write', {...})"),
     ],

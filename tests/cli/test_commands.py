@@ -57,7 +57,7 @@ def test_tools(ledger):
     assert "--allow ledger__write" in codexmcp("tools", "call", "ledger__write", "line=a", code=4).err
     assert "required" in codexmcp("tools", "call", "ledger__echo", code=2).err
     assert "cannot take" in codexmcp("tools", "call", "ledger__echo", "line=!", code=1).err
-    assert "Did you mean 'pause'?" in codexmcp("tools", "call", "ledger__echo", "line=a", "pasue=1", code=2).err
+    assert "did you mean 'pause'?" in codexmcp("tools", "call", "ledger__echo", "line=a", "pasue=1", code=2).err
     ledger.offer(TOOLS[:1])
     assert names("tools", "list", "--refresh") == ["ledger__write"]
 

@@ -43,7 +43,8 @@ def nested(depth):
     ("arguments", "says"),
     [
         ({"line": 5}, 'line: 5 is not of type "string"'),
-        ({"lime": "a"}, "it has no argument 'lime'. Did you mean 'line'?"),
+        ({"lines": "a"}, "it has no argument 'lines' (did you mean 'line'?)"),
+        ({"line": "a", "Pause": 1}, "it has no argument 'Pause' (did you mean 'pause'?)"),
         ({"line": "\ud800"}, "'line' holds a lone surrogate"),
         ({"line": "x" * 10_000_001}, "'line' holds a string of over 10,000,000 characters"),
         ({"line": "a", "more": ["x" * 9_000_000] * 3}, "over 20,000,000 characters of JSON"),
@@ -235,13 +236,13 @@ for text in ("x" * 77 + token + "y" * 300, "x" * 300 + token + "y" * 92):
     assert "9f8e7d6c" not in seen.text + json.dumps(model.requests)
 
 
-async def test_the_model_hears_of_a_misspelt_argument_and_of_writes_that_were_not_made(ledger):
+async def test_the_model_hears_of_an_unlisted_argument_and_of_writes_that_were_not_made(ledger):
     code = """for line in ("a", "!b"):
     try:
-        call_mcp_tool("ledger__write", dict(line=line, pasue=0))
+        call_mcp_tool("ledger__write", dict(line=line, wait=0))
     except ToolError:
         pass"""
     async with Rig(allow=["write"]) as rig:
         seen = await rig.meta("execute_mcp_snippet", code=code)
-    assert seen.text.count("Did you mean 'pause'?") == len(rig.notices) == 1
+    assert seen.text.count("it has no argument 'wait'") == len(rig.notices) == 1
     assert "Not every write was made: 1 failed." in seen.text

@@ -34,7 +34,7 @@ async def test_every_fault_is_found_at_once_before_any_call(ledger):
         'import contextlib\nwith contextlib.suppress(ToolError):\n    call_mcp_tool("ledger__nope")',
         'import asyncio\njs = [call_mcp_tool("ledger__nope")]\nawait asyncio.gather(*js, return_exceptions=True)\n1',
         "try:\n    unicode\nexcept Exception:\n    pass",
-        'call_mcp_tool("ledger__echo", {"line": "a", "puase": 1})',
+        'call_mcp_tool("ledger__echo", {"line": "a", "wait": 1})',
     ],
 )
 async def test_what_is_not_certain_is_a_warning(ledger, code):

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from hashlib import file_digest
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -72,7 +73,7 @@ class Folder:
             matches.append({"path": self._shown(spelt), "line": line, "text": text})
         return {"matches": matches, "next_offset": None, "skipped": skipped}
 
-    def write_file(self, stop: Event, path: str, content: str) -> Result:
+    def write_file(self, stop: Event, path: str, content: str, if_sha256: str | None) -> Result:
         spelt, real = self._guard.locate(path)
         self._guard.check_write(spelt, real)
         target = Path(real)
@@ -80,6 +81,10 @@ class Folder:
             raise RefusedError("is not a regular file; name a file to write")
         if target.exists() and not os.access(target, os.W_OK):  # A rename would replace it regardless.
             raise RefusedError("is read-only; change its mode first")
+        if if_sha256 is not None:
+            with target.open("rb") as file:
+                if file_digest(file, "sha256").hexdigest() != if_sha256.lower():
+                    raise RefusedError("has changed since it was read, and was not written; read it again")
         try:
             data = content.encode()
         except UnicodeEncodeError:

@@ -30,6 +30,11 @@ _GLOB: Schema = {
     "default": None,
     "description": "Such as *.py (at any depth) or src/**/*.{js,ts}",
 }
+_DIGEST: Schema = {
+    "type": ["string", "null"],
+    "default": None,
+    "description": "Write only if the file's bytes still have this SHA-256, in hex",
+}
 _LIMIT = _INTEGER | {"minimum": 1, "default": 100_000}
 _OFFSET = _INTEGER | {"minimum": 0, "default": 0}
 _SKIPPED = _records(path=_TEXT, reason=_TEXT)
@@ -74,7 +79,7 @@ TOOLS: dict[str, dict[str, Any]] = {
     },
     "write_file": {
         "description": "Create or overwrite a text file, making its folders. Saves all of the content or none.",
-        "input_schema": _arguments(path=_PATH, content=_TEXT),
+        "input_schema": _arguments(path=_PATH, content=_TEXT, if_sha256=_DIGEST),
         "output_schema": _record(path=_TEXT, size=_INTEGER),
         "annotations": {
             "read_only_hint": False,
