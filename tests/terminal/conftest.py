@@ -1,3 +1,4 @@
+import os
 import sys
 import time
 
@@ -15,8 +16,13 @@ class Terminal:
         self.screen = pyte.HistoryScreen(columns, rows, history=100_000)
         self._stream = pyte.Stream(self.screen)
         self.raw = ""
+        # Not inherited: readline, which pytest imports, exports a COLUMNS that os.environ cannot see or remove.
         self.process = pexpect.spawn(
-            sys.executable, [*COMMAND[1:], *map(str, args)], dimensions=(rows, columns), encoding="utf-8"
+            sys.executable,
+            [*COMMAND[1:], *map(str, args)],
+            env=dict(os.environ),
+            dimensions=(rows, columns),
+            encoding="utf-8",
         )
         self.process.delaybeforesend = None
 
