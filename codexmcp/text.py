@@ -28,6 +28,11 @@ def printable(text: str) -> str:
     return re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def encodable(text: str) -> str:
+    """The text with each lone surrogate, which UTF-8 cannot hold, spelt out as an escape."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def shorten(text: str, width: int) -> str:
     """One line of at most `width` characters."""
     line = " ".join(text[: width * 4].split())

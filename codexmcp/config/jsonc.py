@@ -10,7 +10,7 @@ from typing import Any
 
 from codexmcp.disk import read_text
 from codexmcp.errors import UsageError
-from codexmcp.text import shorten
+from codexmcp.text import encodable, shorten
 
 MAX_BYTES = 32 << 20
 MAX_COMMENTED_CHARS = 256 << 10  # json5 needs a second for this much.
@@ -209,7 +209,7 @@ def set_key(text: str, path: Keys, value: Any) -> str:
     def written(value: Any, indent: str) -> str:
         flat = not isinstance(value, dict | list) or (isinstance(value, list) and len(str(value)) < 80)
         dumped = json.dumps(value, ensure_ascii=False, indent=None if flat else step)
-        return dumped.encode(errors="backslashreplace").decode().replace("\n", newline + indent)
+        return encodable(dumped).replace("\n", newline + indent)
 
     can_hold = bool(missing) and text[node.value_start] == ("[" if isinstance(missing[0], int) else "{")
     if missing and not can_hold and text[node.value_start : node.end] != "null":

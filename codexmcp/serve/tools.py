@@ -19,7 +19,7 @@ from codexmcp.runs.report import unfinished_writes
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.program import prepare
 from codexmcp.store.library import Snippet
-from codexmcp.text import as_text
+from codexmcp.text import as_text, encodable
 
 _READS_SERVERS = {"read_only_hint": True, "open_world_hint": True}
 _READS_STORE = {"read_only_hint": True, "open_world_hint": False}
@@ -55,7 +55,7 @@ class Tools:
         value = self._runtime.secrets.mask_data(outcome.value)
         text = as_text(value)
         result = result_of(text, context.session.media.named_in(text))
-        if _encodable(text) == text:
+        if encodable(text) == text:
             result.structured_content = value if isinstance(value, dict) else {"result": value}
         return result
 
@@ -81,13 +81,9 @@ class Tools:
 
 
 def result_of(text: str, media: Sequence[Attachment] = (), *, is_error: bool = False) -> types.CallToolResult:
-    content = [types.TextContent(text=_encodable(text)), *map(_block, media)]
+    # A lone surrogate would end the connection.
+    content = [types.TextContent(text=encodable(text)), *map(_block, media)]
     return types.CallToolResult(content=content, is_error=is_error)
-
-
-def _encodable(text: str) -> str:
-    """A lone surrogate would end the connection, so it is spelt out."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _block(media: Attachment) -> types.ContentBlock:
@@ -102,7 +98,7 @@ def _block(media: Attachment) -> types.ContentBlock:
 def _published(definition: ToolDefinition) -> types.Tool:
     return types.Tool(
         name=definition.name,
-        description=_encodable(definition.description),
+        description=encodable(definition.description),
         input_schema=definition.parameters,
         annotations=types.ToolAnnotations.model_validate(_HINTS.get(definition.name, _RUNS_CODE), by_name=True),
     )
