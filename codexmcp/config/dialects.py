@@ -15,13 +15,10 @@ from urllib.parse import urlsplit
 
 from codexmcp.config.fields import Field, Warn, ignore
 from codexmcp.config.paths import absolute
-from codexmcp.config.secrets import secrets_of
 from codexmcp.config.settings import ServerConfig
 from codexmcp.config.translate import Dialect, translate
 from codexmcp.config.variables import Expander, Require, read_env_file
 from codexmcp.errors import UsageError
-
-__all__ = ["Origin", "is_web_url", "parse_servers", "read_servers", "secrets_of"]
 
 _PLAIN_OPTIONS = ("mode", "prefix", "enabled", "startup_seconds", "tool_seconds")
 _TOOL_LISTS = ("include_tools", "exclude_tools", "requires_confirmation", "read_only")

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from codexmcp.config.dialects import parse_servers, secrets_of
+from codexmcp.config.dialects import parse_servers
 from codexmcp.config.load import load_settings
+from codexmcp.config.secrets import secrets_of
 from codexmcp.errors import UsageError
 
 URL = "http://127.0.0.1:9/mcp"
