@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+from codexmcp.cli.forms import options_of, value_of
 from codexmcp.cli.terminal.keyboard import Lines, forget_typed_keys
 from codexmcp.cli.terminal.masking import Cleaner
 from codexmcp.errors import UsageError
 from codexmcp.gate.context import Answer, Choice, Question
-from codexmcp.gate.schemas import compile_schema
-from codexmcp.runs.parameters import parse_pairs
 from codexmcp.servers.tool import Elicitation
 from codexmcp.text import as_text, printable
 
@@ -78,7 +77,7 @@ class Asker:
 
     async def _field(self, lines: Lines, name: str, field: dict[str, Any], required: bool) -> Any:
         is_list, default = field.get("type") == "array", field.get("default")
-        options = _options(field.get("items", {}) if is_list else field)
+        options = options_of(field.get("items", {}) if is_list else field)
         about = [str(field.get("title") or name), *filter(None, [str(field.get("description") or "")])]
         listed = [f"{number}  {title}" for number, (_, title) in enumerate(options, 1)]
         _write(["", *(self._paint(_GUTTER, _DIM) + line for line in self._quoted("\n".join([*about, *listed])))])
@@ -92,7 +91,7 @@ class Asker:
             if not text.strip() and (default is not None or not required):
                 return default
             try:
-                return _value(text, field, options)
+                return value_of(text, field, options)
             except UsageError as error:
                 _write([f"  {self.clean.line(str(error))}"])
 
@@ -179,31 +178,3 @@ async def _required(lines: Lines, prompt: str) -> str:
     if (line := await lines.read(prompt)) is None:
         raise EOFError
     return line
-
-
-def _options(field: dict[str, Any]) -> list[tuple[Any, str]]:
-    """An enum's values, each with its title."""
-    if values := field.get("enum"):
-        titles = dict(enumerate(field.get("enumNames") or ()))
-        return [(value, as_text(titles.get(index, value))) for index, value in enumerate(values)]
-    listed = [each for each in field.get("oneOf") or field.get("anyOf") or () if "const" in each]
-    return [(each["const"], as_text(each.get("title") or each["const"])) for each in listed]
-
-
-def _value(text: str, field: dict[str, Any], options: list[tuple[Any, str]]) -> Any:
-    if not text.strip():
-        raise UsageError("This one is required.")
-    if options:
-        known = {as_text(name).lower(): value for value, title in options for name in (title, value)}
-        known |= {str(number): value for number, (value, _) in enumerate(options, 1)}
-        words = [word.strip().lower() for word in (text.split(",") if field.get("type") == "array" else [text])]
-        if any(word not in known for word in words):
-            raise UsageError(f"Choose from 1 to {len(options)}.")
-        value = [known[word] for word in words] if field.get("type") == "array" else known[words[0]]
-    else:
-        text = {"y": "yes", "n": "no"}.get(text.strip().lower(), text) if field.get("type") == "boolean" else text
-        value = parse_pairs([f"here={text}"], {"properties": {"here": field}})["here"]
-    with suppress(ValueError):  # A broken schema does not block its form.
-        for error in compile_schema(field).iter_errors(value):
-            raise UsageError(f"{error.message}.")
-    return value
