@@ -93,7 +93,7 @@ def _config(runtime: Runtime) -> list[Check]:
         if Project().trust.folder_is_trusted
         else "This folder is not trusted, and no file in it asks to be."
     )
-    if checks[2].status == "ok" and not problems:
+    if not problems and any(check.name == "agents" and check.status == "ok" for check in checks):
         checks.append(Check("trust", "ok", trust))
     return checks + [Check("snippets", "warning", problem) for problem in problems]
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from codexmcp import __version__
-from codexmcp.cli.options import agent_option, runtime_options
+from codexmcp.cli.options import agent_option, display_options, model_option, runtime_options
 from codexmcp.errors import EXIT_CODES, CodexError
 
 # Each subcommand's module and attribute, and its line in --help.
@@ -86,13 +86,12 @@ def _refuse_near_miss(ctx: click.Context, word: str) -> None:
 @click.option("-p", "--prompt", metavar="TEXT", help="The first message of an interactive chat.")
 @click.option("-c", "--chat", "chat_file", metavar="FILE", type=click.Path(), help="Keep or resume the chat in a file.")
 @click.option("--continue", "continue_latest", is_flag=True, help="Resume this folder's latest chat.")
-@click.option("--model", metavar="NAME", help="The model to use.")
+@model_option
 @click.option("--json", "as_json", is_flag=True, help="Print an event a line.")
 @click.option("--agents", metavar="A,B", help="The only agents that may be called.")
 @click.option("--agents-text-file", metavar="FILE", type=click.Path(), help="The same, with one name a line.")
 @click.option("--no-tools", is_flag=True, help="Give the model no tools.")
-@click.option("--no-intermediates", is_flag=True, help="Show only the final answer.")
-@click.option("--text-only", is_flag=True, help="Plain text: no Markdown rendering, colour or animation.")
+@display_options
 @runtime_options
 @click.version_option(__version__, message="codexmcp %(version)s")
 @click.pass_context

@@ -9,6 +9,14 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 config_option = click.option("--config", metavar="FILE", type=click.Path(), help="The only config file to read.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+model_option = click.option("--model", metavar="NAME", help="The model to use.")
+
+
+def display_options(command: Command) -> Command:
+    """For wherever a chat is shown."""
+    quiet = click.option("--no-intermediates", is_flag=True, help="Show only the final answer.")
+    plain = click.option("--text-only", is_flag=True, help="Plain text: no Markdown rendering, colour or animation.")
+    return quiet(plain(command))
 
 
 def runtime_options(command: Command) -> Command:

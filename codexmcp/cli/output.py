@@ -45,8 +45,13 @@ def write_listing(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], as_
         cells = [
             [printable(shorten("" if row[key] is None else str(row[key]), 160)) for key in columns] for row in rows
         ]
-        widths = [min(max(map(len, column)), 40) for column in zip(*cells, strict=True)]
-        write("".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in cells))
+        write(f"{aligned(cells)}\n")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The rows as columns. A very long cell pushes on only the rest of its own row."""
+    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def read_stdin() -> str:
@@ -54,16 +59,6 @@ def read_stdin() -> str:
         return sys.stdin.buffer.read().decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise UsageError("Standard input is not UTF-8 text.") from None
-
-
-def parse_json_object(text: str | None, option: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text) if text is not None else {}
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{option} is not valid JSON: {error}.") from None
-    if not isinstance(value, dict):
-        raise UsageError(f'{option} must be a JSON object, such as {{"days": 30}}.')
-    return value
 
 
 def local_time(seconds: float | None) -> str | None:

@@ -3,26 +3,25 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
 
+from codexmcp.cli.invocation import aftermath, find_snippet, given_arguments
 from codexmcp.cli.options import agent_option, complete_snippet, json_option, runtime_options
-from codexmcp.cli.output import parse_json_object, read_stdin, say, write, write_json, write_value
+from codexmcp.cli.output import say, write, write_json, write_value
 from codexmcp.cli.project import Project
 from codexmcp.cli.running import show_notices, with_runtime
 from codexmcp.errors import EXIT_CODES, CodexError, UsageError
-from codexmcp.events import Event, Printed
+from codexmcp.events import Event, Printed, RunStarted
 from codexmcp.gate.context import Choice, Session
 from codexmcp.runs.attempt import RunResult
-from codexmcp.runs.parameters import parse_pairs, schema_of
+from codexmcp.runs.parameters import schema_of
 from codexmcp.runs.replay import Resume
-from codexmcp.runs.report import call_line, side_effects, unfinished_writes
+from codexmcp.runs.report import call_line
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.host import NeedsSkippedValue
 from codexmcp.sandbox.program import prepare
-from codexmcp.store.library import Library, Snippet, from_file
 
 
 class _Run(click.Command):
@@ -69,7 +68,7 @@ def run(
         if isinstance(event, Printed) and not as_json and event.parent in own_runs:
             write(event.text)
             line_is_open = not event.text.endswith("\n")
-        elif event.type == "run_started" and (event.parent is None or event.parent in own_runs):
+        elif isinstance(event, RunStarted) and (event.parent is None or event.parent in own_runs):
             own_runs.add(event.id)
         show_notices(event)
 
@@ -97,26 +96,11 @@ def run(
     elif result.result is not None:
         write("\n" if line_is_open else "")
         write_value(result.result)
-    report(result, dry_run)
+    _report(result, dry_run)
     click.get_current_context().exit(result.exception.exit_code if result.exception else EXIT_CODES[result.status])
 
 
-def find_snippet(library: Library, reference: str) -> Snippet:
-    if reference == "-":
-        return Snippet.one_off(read_stdin())
-    if "/" in reference or reference.endswith(".py"):
-        return from_file(Path(reference))
-    return library.get(reference)
-
-
-def given_arguments(pairs: Sequence[str], json_args: str | None, schema: dict[str, Any]) -> dict[str, Any]:
-    whole, typed = parse_json_object(json_args, "--args"), parse_pairs(pairs, schema)
-    for name in whole.keys() & typed.keys():
-        raise UsageError(f"The argument {name!r} is given both in --args and as KEY=VALUE.")
-    return whole | typed
-
-
-def report(result: RunResult, dry_run: bool = False) -> None:
+def _report(result: RunResult, dry_run: bool) -> None:
     """Says on stderr how the run ended, unless it simply worked."""
     if dry_run and result.run:
         skipped = result.writes("skipped")
@@ -128,15 +112,6 @@ def report(result: RunResult, dry_run: bool = False) -> None:
         say(f"{'The preview is incomplete.' if incomplete else 'Error:'} {result.error}")
     for line in aftermath(result):
         say(line)
-
-
-def aftermath(result: RunResult) -> list[str]:
-    """What the run left done or undone, and how to go on."""
-    if not result.error:
-        return unfinished_writes(result)
-    made = side_effects(result)
-    advice = f"To go on without repeating them, add: --resume {result.run}"
-    return [*made, advice] if made and "--resume" not in result.error else made
 
 
 def _resume(run: str | None, retry: Sequence[str], skip: Sequence[str]) -> Resume | None:

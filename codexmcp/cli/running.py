@@ -5,7 +5,7 @@ import signal
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -24,6 +24,12 @@ Result = TypeVar("Result")
 def show_notices(event: Event) -> None:
     if isinstance(event, Notice):
         say(event.text)
+
+
+def cancel_on_signals(task: asyncio.Task[Any]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
 
 
 def _interruptibly(ask: AskTrust, paths: Sequence[Path]) -> bool:
@@ -57,9 +63,7 @@ def with_runtime(
     async def main() -> Result:
         task = asyncio.current_task()
         assert task
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        cancel_on_signals(task)
         async with runtime:
             return await job(runtime)
 

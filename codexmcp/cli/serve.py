@@ -1,7 +1,6 @@
 """`codexmcp serve`."""
 
 import asyncio
-import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ import click
 from codexmcp.cli.options import agent_option, complete_snippet, runtime_options
 from codexmcp.cli.output import say
 from codexmcp.cli.project import Project
-from codexmcp.cli.running import show_notices
+from codexmcp.cli.running import cancel_on_signals, show_notices
 from codexmcp.config.settings import Settings
 from codexmcp.quick_import import import_quickly
 from codexmcp.serve.recursion import refuse_to_nest, without_itself
@@ -70,7 +69,5 @@ async def _http(settings: Settings, agent: str | None, expose: tuple[str, ...], 
 
 async def _until_signalled(serving: Coroutine[Any, Any, None]) -> None:
     task = asyncio.create_task(serving)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    cancel_on_signals(task)
     await task

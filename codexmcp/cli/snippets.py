@@ -172,7 +172,7 @@ def export(name: str, file: str | None, force: bool) -> None:
 @config_option
 def check(names: tuple[str, ...], as_json: bool, agent: str | None, config: str | None) -> None:
     """Check snippets against the live servers, without running them. By default, all but the bundled ones."""
-    from codexmcp.cli.run import find_snippet
+    from codexmcp.cli.invocation import find_snippet
     from codexmcp.cli.running import with_runtime
     from codexmcp.sandbox.program import prepare
 

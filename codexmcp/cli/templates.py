@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from codexmcp.cli.options import agent_option, json_option, runtime_options
+from codexmcp.cli.options import agent_option, display_options, json_option, model_option, runtime_options
 from codexmcp.cli.output import write_listing
 from codexmcp.cli.project import Project, warn
 from codexmcp.config.paths import home_folder
@@ -37,10 +37,9 @@ def prompts(as_json: bool) -> None:
 @click.argument("name", metavar="TEMPLATE")
 @click.argument("arguments", metavar="[ARG]...", nargs=-1)
 @agent_option("The agent to send it to. By default, the one that the template names.")
-@click.option("--model", metavar="NAME", help="The model to use.")
+@model_option
 @json_option
-@click.option("--no-intermediates", is_flag=True, help="Show only the final answer.")
-@click.option("--text-only", is_flag=True, help="Plain text: no Markdown rendering, colour or animation.")
+@display_options
 @runtime_options
 def use_template(name: str, arguments: tuple[str, ...], agent: str | None, **options: Any) -> None:
     """Fill in a prompt template and get one answer."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from codexmcp.cli.invocation import given_arguments
 from codexmcp.cli.options import agent_option, config_option, json_option, runtime_options
 from codexmcp.cli.output import say, write, write_json, write_value
 from codexmcp.cli.project import Project, warn
-from codexmcp.cli.run import given_arguments
 from codexmcp.cli.running import with_runtime
 from codexmcp.errors import CodexError, ToolError, UsageError
 from codexmcp.gate.arguments import ArgumentError, unknown_names

@@ -14,7 +14,7 @@ import click
 
 from codexmcp.agent.chat import Chat
 from codexmcp.agent.extension import Extension, Function, parameters_of
-from codexmcp.cli.run import aftermath, find_snippet, given_arguments
+from codexmcp.cli.invocation import aftermath, find_snippet, given_arguments
 from codexmcp.cli.terminal.views import View
 from codexmcp.cli.terminal.wording import counted, usage_line
 from codexmcp.config.agents import DEFAULT_AGENT, ORCHESTRATOR

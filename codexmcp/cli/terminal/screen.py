@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal
 
-from codexmcp.cli.output import say, write
+from codexmcp.cli.output import aligned, say, write
 from codexmcp.text import printable
 
 Tone = Literal["step", "good", "bad", "warning", "quiet"]
@@ -62,8 +62,7 @@ class Screen:
             say(text)
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
-        widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
-        self.output("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+        self.output(aligned(rows))
 
     def gap(self) -> None:
         """A blank line, on a screen that has them."""
