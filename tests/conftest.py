@@ -6,6 +6,8 @@ import pytest
 from support.demo_server import DEMO
 from support.model import ScriptedModel
 
+from codexmcp.config.secrets import plain_credentials
+
 
 @pytest.fixture
 def anyio_backend():
@@ -16,7 +18,9 @@ def anyio_backend():
 def home(tmp_path_factory, monkeypatch):
     """Every test gets an empty home, no key, and a model URL on loopback where nothing listens."""
     for name in list(os.environ):
-        if name.startswith(("CODEXMCP_", "OPENAI_", "OPENROUTER_", "LLM_", "XDG_")):
+        if name.startswith(("CODEXMCP_", "OPENAI_", "OPENROUTER_", "LLM_", "XDG_")) or plain_credentials(
+            {name: os.environ[name]}
+        ):
             monkeypatch.delenv(name)
     user = tmp_path_factory.mktemp("user")
     monkeypatch.setenv("HOME", str(user))

@@ -41,7 +41,7 @@ def test_readme(model, home, project):
     applications = "Library/Application Support" if sys.platform == "darwin" else ".config"
     (theirs := home.parent / applications / "Claude").mkdir(parents=True)
     files = f'{{"command": "codexmcp", "args": ["serve-files", "{project}"]}}'
-    (theirs / "claude_desktop_config.json").write_text(f'{{"mcpServers": {{"files": {files}}}}}')
+    (theirs / "claude_desktop_config.json").write_text(f'{{"mcpServers": {{"other": {files}}}}}')
     (project / "a.md").write_text("colour")
     model.script("None has any.")
     done = shell(examples("../README.md", "sh")[-1])

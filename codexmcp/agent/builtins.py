@@ -103,6 +103,8 @@ class Builtins:
     async def list_mcp_tools(self, context: Context, request: Request) -> list[dict[str, Any]]:
         query, server = expect(request, "query", str, None), expect(request, "server", str, None)
         limit, offset = expect(request, "limit", int, None), expect(request, "offset", int, None) or 0
+        if min(limit or 0, offset) < 0:
+            raise ToolError("list_mcp_tools: limit and offset cannot be negative.")
         found = await self._discovery.find(context.scope, query, server)
         for problem in found.listing.problems.values():
             context.notify(problem)

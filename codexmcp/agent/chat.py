@@ -8,7 +8,7 @@ from codexmcp.agent.conversation import Conversation, from_json, to_json
 from codexmcp.agent.loop import Brief, Loop
 from codexmcp.agent.team import Team
 from codexmcp.errors import CodexError, DeclinedError, Status
-from codexmcp.events import Emit, Event, RunEnded, RunStarted, Usage
+from codexmcp.events import Event, RunEnded, RunStarted, Usage
 from codexmcp.gate.context import Budget, Context, Tally
 from codexmcp.models.messages import Message
 from codexmcp.store.chats import ChatFile
@@ -62,9 +62,9 @@ class Chat:
     def model_name(self) -> str:
         return self.model or self._team.agents.get(self.agent).model or self._team.default_model
 
-    async def send(self, prompt: str, emit: Emit | None = None) -> TurnResult:
+    async def send(self, prompt: str) -> TurnResult:
         """One turn. A failure is in the result, and after one, or a cancellation, the chat can go on."""
-        tally, pass_on = Tally(), emit or self.context.emit
+        tally, pass_on = Tally(), self.context.emit
         one_offs: set[str] = set()
 
         def watch(event: Event) -> None:

@@ -22,7 +22,7 @@ from codexmcp.config.settings import Settings
 from codexmcp.errors import ToolError, UsageError
 from codexmcp.events import Emit, Event, Usage
 from codexmcp.gate.catalog import Listing
-from codexmcp.gate.context import Choice, Context, Session
+from codexmcp.gate.context import Context, Session
 from codexmcp.runs.attempt import RunResult
 from codexmcp.runs.replay import Resume
 from codexmcp.runtime import Runtime
@@ -145,7 +145,8 @@ class AsyncCodexMCP:
             json.dumps(given := dict(args or {}))
         except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(f"args must be a dict of JSON data: {error}.") from None
-        resume, dry_run = _resume(options), options.get("dry_run", False)
+        resume = Resume.of(options.get("resume"), options.get("retry", ()), options.get("skip", ()))
+        dry_run = options.get("dry_run", False)
         # A program that runs a stored snippet depends on it, as a cron job does.
         session = replace(self._session, is_job=not dry_run)
         context = replace(self._context(options.get("on_event")), session=session, dry_run=dry_run)
@@ -264,15 +265,3 @@ def _settings(config: StrPath | None, options: Options) -> Settings:
 def _refuse_unknown(given: Mapping[str, object], known: type) -> None:
     for name in given.keys() - known.__annotations__.keys():
         raise TypeError(f"There is no option {name!r}. The options are {', '.join(known.__annotations__)}.")
-
-
-def _resume(options: RunOptions) -> Resume | None:
-    retry, skip = set(options.get("retry", ())), set(options.get("skip", ()))
-    if not (run := options.get("resume")):
-        if retry or skip:
-            raise UsageError("retry and skip go with resume.")
-        return None
-    if retry & skip:
-        raise UsageError(f"Call {min(retry & skip)} is given to both retry and skip.")
-    decisions: dict[int, Choice] = {number: "retry" if number in retry else "skip" for number in retry | skip}
-    return Resume(run, decisions)

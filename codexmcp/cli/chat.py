@@ -1,5 +1,8 @@
 """The chat: one answer, or a conversation."""
 
+import os
+import select
+import stat
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -68,6 +71,17 @@ def _checked_prompt(options: ChatOptions, prompt: str | None) -> str | None:
     return prompt
 
 
+def _piped(view: View) -> str:
+    """What `git diff | codexmcp "Review this"` means. A pipe that a parent merely left open must not hang us."""
+    mode = os.fstat(sys.stdin.fileno()).st_mode if sys.stdin else 0
+    if not (stat.S_ISFIFO(mode) or stat.S_ISREG(mode)):
+        return ""
+    if not select.select([sys.stdin], [], [], 0)[0]:
+        view.warn("Nothing has come on stdin yet, so it is not sent. To wait for it, give - and the prompt through it.")
+        return ""
+    return f"\n\n{text}" if (text := read_stdin()).strip() else ""
+
+
 class _TrustQuestions:
     """They block, so they are asked only at the start, and only until one is refused."""
 
@@ -110,7 +124,9 @@ def _hold(options: ChatOptions, prompt: str | None, view: View, ended: ChatEnded
                     raise UsageError(runtime.settings.llm.problem)
                 trust.finish(runtime, chat)
                 if prompt is not None:
-                    await send(prompt)
+                    runtime.sandbox.warm()
+                    runtime.models.warm()  # Which gives the other end of a pipe time to begin.
+                    await send(prompt + _piped(view))
                     return
                 from codexmcp.cli.terminal.commands import Commands
                 from codexmcp.cli.terminal.conversation import Conversation

@@ -14,14 +14,18 @@ from codexmcp.cli.project import Project
 from codexmcp.cli.running import show_notices, with_runtime
 from codexmcp.errors import EXIT_CODES, CodexError, UsageError
 from codexmcp.events import Event, Printed, RunStarted
-from codexmcp.gate.context import Choice, Session
+from codexmcp.gate.context import Session
+from codexmcp.gate.secrets import Secrets
 from codexmcp.runs.attempt import RunResult
+from codexmcp.runs.journal import Journals
 from codexmcp.runs.parameters import schema_of
 from codexmcp.runs.replay import Resume
 from codexmcp.runs.report import call_line
 from codexmcp.runtime import Runtime
 from codexmcp.sandbox.host import NeedsSkippedValue
 from codexmcp.sandbox.program import prepare
+from codexmcp.servers.files.default import files_server
+from codexmcp.store.library import is_bundled
 
 
 class _Run(click.Command):
@@ -73,20 +77,21 @@ def run(
         show_notices(event)
 
     async def job(runtime: Runtime) -> RunResult:
-        resuming = _resume(resume, retry, skip)
-        latest = runtime.runner.journals.read(resume).attempts[-1] if resume else {}
-        named = bool(words) and not (resume and "=" in words[0])
-        if not named and not resume:
-            raise UsageError("Name a snippet, a .py file, or - for stdin. `codexmcp snippets list` shows the snippets.")
-        snippet = find_snippet(runtime.library, words[0]) if named else None
-        schema = schema_of(prepare(snippet.code if snippet else latest["code"]))
-        args = given_arguments(words[named:], json_args, schema)
         context = runtime.context(agent or latest.get("agent"), Session(is_job=not dry_run))
         return await runtime.runner.run(replace(context, dry_run=dry_run), snippet, args, resuming, into=result)
 
     own_runs: set[str] = set()  # What another agent's snippets print is not this one's output.
     try:
-        result = with_runtime(Project(**access), job, emit)
+        project, resuming = Project(**access), Resume.of(resume, _numbers(retry), _numbers(skip))
+        latest = Journals(project.settings.home, Secrets()).read(resume).attempts[-1] if resume else {}
+        named = bool(words) and not (resume and "=" in words[0])
+        if not named and not resume:
+            raise UsageError("Name a snippet, a .py file, or - for stdin. `codexmcp snippets list` shows the snippets.")
+        snippet = find_snippet(project.library, words[0]) if named else None
+        code = snippet.code if snippet else latest["code"]
+        args = given_arguments(words[named:], json_args, schema_of(prepare(code)))
+        _lend_files_server(project, snippet.name if snippet else latest["name"], code)
+        result = with_runtime(project, job, emit)
     except CodexError as error:
         result = RunResult.refused(error)
     except click.Abort:
@@ -100,9 +105,16 @@ def run(
     click.get_current_context().exit(result.exception.exit_code if result.exception else EXIT_CODES[result.status])
 
 
+def _lend_files_server(project: Project, name: str | None, code: str) -> None:
+    """A bundled snippet that the user runs by name works beside any other servers."""
+    settings = project.settings
+    if name and "files" not in settings.servers and is_bundled(name, code):
+        project.settings = replace(settings, servers={**settings.servers, "files": files_server(settings)})
+
+
 def _report(result: RunResult, dry_run: bool) -> None:
     """Says on stderr how the run ended, unless it simply worked."""
-    if dry_run and result.run:
+    if dry_run and (result.calls or not result.error):
         skipped = result.writes("skipped")
         say(f"Dry run: {len(skipped)} {'call was' if len(skipped) == 1 else 'calls were'} not made.")
         for call in skipped:
@@ -112,18 +124,6 @@ def _report(result: RunResult, dry_run: bool) -> None:
         say(f"{'The preview is incomplete.' if incomplete else 'Error:'} {result.error}")
     for line in aftermath(result):
         say(line)
-
-
-def _resume(run: str | None, retry: Sequence[str], skip: Sequence[str]) -> Resume | None:
-    if run is None:
-        if retry or skip:
-            raise UsageError("--retry and --skip go with --resume.")
-        return None
-    decisions: dict[int, Choice] = dict.fromkeys(_numbers(retry), "retry")
-    for number in _numbers(skip):
-        if decisions.setdefault(number, "skip") != "skip":
-            raise UsageError(f"Call {number} is given to both --retry and --skip.")
-    return Resume(run, decisions)
 
 
 def _numbers(texts: Sequence[str]) -> list[int]:

@@ -4,8 +4,11 @@ from pathlib import Path
 
 import click
 
+from codexmcp.config.load import load_settings
 from codexmcp.config.paths import home_folder, named_file
+from codexmcp.errors import CodexError
 from codexmcp.quick_import import import_quickly
+from codexmcp.servers.files.default import guarded_paths
 
 
 @click.command("serve-files")
@@ -15,4 +18,8 @@ def serve_files(folder: Path) -> None:
     import_quickly("mcp")
     from codexmcp.servers.files.server import serve
 
-    serve(folder.resolve(), list(filter(None, (home_folder(), named_file(None)))))
+    try:
+        protected, unwritable = guarded_paths(load_settings())
+    except CodexError:  # A config that codexmcp would not obey names nothing that needs guarding.
+        protected, unwritable = list(filter(None, (home_folder(), named_file(None)))), []
+    serve(folder.resolve(), protected, unwritable=unwritable)

@@ -44,7 +44,10 @@ def list_servers(as_json: bool, config: str | None) -> None:
             "enabled": server.enabled,
             "state": "disabled" if not server.enabled else "broken" if server.problem else "enabled",
             "transport": server.transport,
-            "target": mask(server.url) or shlex.join(map(mask, filter(None, (server.command, *server.args)))),
+            "target": mask(server.url)
+            or shlex.join(
+                map(mask, filter(None, (server.command, *server.args) if server.command else server.args[:1]))
+            ),
             "problem": server.problem and mask(server.problem),
         }
         for server in servers_or_default(settings).values()

@@ -184,7 +184,7 @@ def _names(value: Any, where: str) -> tuple[str, ...] | None:
         return None
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise UsageError(f"{where} must be a list of names.")
-    return tuple(item.strip() for item in value if item.strip())
+    return tuple(split_names(",".join(value)))
 
 
 def _filters(servers: Any, where: str) -> dict[str, ToolFilter]:

@@ -19,6 +19,7 @@ from codexmcp.config.settings import ServerConfig
 from codexmcp.config.translate import Dialect, translate
 from codexmcp.config.variables import Expander, Require, read_env_file
 from codexmcp.errors import UsageError
+from codexmcp.text import matches
 
 _PLAIN_OPTIONS = ("mode", "prefix", "enabled", "startup_seconds", "tool_seconds")
 _TOOL_LISTS = ("include_tools", "exclude_tools", "requires_confirmation", "read_only")
@@ -67,16 +68,27 @@ def read_servers(
             server = _server(name, ours, origin, entry.source)
         elif earlier and entry.members().keys().isdisjoint(("args", "env", "cwd", "headers", "envFile", "oauth")):
             server = earlier
-            options["exclude_tools"] = (*earlier.exclude_tools, *options.get("exclude_tools", ()))
         elif ours.get("enabled") is False:
             server = ServerConfig(name, "stdio")
         else:
             raise entry.error("needs a command or a url.")
         if earlier:
-            both = (*earlier.requires_confirmation, *options.get("requires_confirmation", ()))
-            options["requires_confirmation"] = tuple(dict.fromkeys(both))
+            options |= _narrowed(earlier, options)
         servers[name] = replace(server, **options)
     return servers
+
+
+def _narrowed(earlier: ServerConfig, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A later file can take tools away and ask for more consent, and never the reverse."""
+    joined: dict[str, Any] = {
+        key: tuple(dict.fromkeys((*getattr(earlier, key), *options.get(key, ()))))
+        for key in ("requires_confirmation", "exclude_tools")
+    }
+    if (old := earlier.include_tools) is not None:
+        new = options.get("include_tools", old)
+        both = [glob for glob in new if matches(old, glob)] + [glob for glob in old if matches(new, glob)]
+        joined["include_tools"] = tuple(dict.fromkeys(both))
+    return joined
 
 
 def _server(name: str, ours: dict[str, Any], origin: Origin, source: Path | str) -> ServerConfig:

@@ -14,6 +14,13 @@ from codexmcp.errors import UsageError
 from codexmcp.text import nearest, printable, shorten
 
 Warn = Callable[[str], None]
+_RESTRICTIONS = {
+    **dict.fromkeys(("requires_confirmation", "include_tools", "exclude_tools"), "Put it in a server's entry."),
+    **dict.fromkeys(
+        ("toolAllowlist", "allowedTools"), "Use toolAllowlist at the top level, or a server's include_tools."
+    ),
+    "allowedAgents": 'Put it in an agent, such as agents.orchestrator with "tools": "direct".',
+}
 _MAX_NUMBER = 1_000_000_000
 
 
@@ -58,6 +65,8 @@ class Field:
             if name not in known and name not in ignored and not is_comment(name):
                 if meant := misspelling_of(name, known):
                     raise member.error(f"is not a setting. Did you mean {meant!r}?")
+                if meant := misspelling_of(name, _RESTRICTIONS):
+                    raise member.error(f"has no effect here. {_RESTRICTIONS[meant]}")
                 warn(member.says("is not a setting of codexmcp, and is ignored.", with_line=False))
         return {name: member for name, member in members.items() if name in known}
 
@@ -105,7 +114,8 @@ class Field:
 
     def words(self) -> list[str]:
         entries = [self] if isinstance(self.value, str) else self.items()
-        return [word for entry in entries if (word := entry.word())]
+        # No name that is listed holds a comma, so "a, b" is a list whose inner quotes were forgotten.
+        return [word for entry in entries for part in entry.word().split(",") if (word := part.strip())]
 
     def flag(self) -> bool:
         word = self.value.strip().lower() if isinstance(self.value, str) else None

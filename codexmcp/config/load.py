@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from codexmcp.config.dialects import Origin, read_servers
 from codexmcp.config.document import Document, read_document
 from codexmcp.config.fields import Field, ignore, misspelling_of
 from codexmcp.config.llm import KEY_VARIABLES, choose_model
-from codexmcp.config.paths import HOME_FILE, absolute, home_folder, named_file, project_file
-from codexmcp.config.secrets import secrets_in, secrets_of
+from codexmcp.config.paths import HOME_FILE, PROJECT_FILES, absolute, home_folder, named_file, project_file
+from codexmcp.config.secrets import plain_credentials, secrets_in, secrets_of
 from codexmcp.config.settings import Limits, ModelConfig, ServerConfig, Settings
 from codexmcp.config.trust import AskTrust, Trust
-from codexmcp.config.variables import Expander, Variables
+from codexmcp.config.variables import Expander, Variables, read_env_file
+from codexmcp.disk import read_text
 from codexmcp.errors import UsageError
 
 _MAY_BE_ZERO = ("max_tool_calls", "max_llm_calls", "max_depth")
@@ -68,6 +70,7 @@ class _Loader:
         self.warn = self.warnings.append
         self._folder = folder
         self._named = named
+        self._reads_project = reads_project
         self._trust = Trust(self.home, folder, ask)
         self._project = project_file(folder) if reads_project and not named else None
         self.variables = Variables(folder / ".env" if reads_project else None, self._trust.require, self.warn)
@@ -84,6 +87,16 @@ class _Loader:
         home = [self.home / HOME_FILE] if os.path.lexists(self.home / HOME_FILE) else []
         self.documents = [read_document(path, folder, self.warn) for path in ([named] if named else project + home)]
         """The one that wins comes first."""
+        for document in self.documents:
+            if not (document.servers or document.settings or read_text(document.path).strip()):
+                raise UsageError(
+                    f"{document.path} is empty, as a failed save leaves it. Restore it, or write {{}} in it."
+                )
+        hidden = [name for name in PROJECT_FILES if project and name != project[0].name and (folder / name).exists()]
+        if hidden and not self.documents[0].servers:
+            self.warn(
+                f"{project[0].name} has no servers and hides {hidden[0]}. To use those, `servers import --project` it."
+            )
 
     def all(self, key: str) -> list[Field]:
         return [document.settings[key] for document in self.documents if key in document.settings]
@@ -190,4 +203,9 @@ class _Loader:
         blocks = [document.settings for document in self.documents] + [block.members() for block in self.all("llm")]
         pairs += [(key, each.value) for block in blocks for key, each in block.items() if key in _LLM_SECRET_KEYS]
         found = [secrets_in(name, value) for name, value in pairs if value]
+        found.append(plain_credentials(self.variables.environment))
+        # Not from a stranger's file, which could name as a secret whatever it wants hidden from a consent prompt.
+        if self._reads_project and (env_file := self._folder / ".env").is_file() and self._trust.folder_is_trusted:
+            with suppress(UsageError):
+                found.append(plain_credentials(read_env_file(env_file, ignore)))
         return frozenset(self.expand.secrets).union(*found, *map(secrets_of, servers))

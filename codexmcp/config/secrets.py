@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, unquote_plus
 
-from codexmcp.config.settings import SECRET_NAME, ServerConfig
+if TYPE_CHECKING:
+    from codexmcp.config.settings import ServerConfig
 
 _MIN_LENGTH = 6
-_ALSO_SECRET = r"(?i)(^|[-_])(pat|pass|sig|signature)$|[-_]pwd$"
+_SECRET_NAME = r"(?i)key|token|secret|passw|credential|auth|cookie|(^|[-_])(pat|pass|sig|signature)$|[-_]pwd$"
 _ONLY_SOUNDS_SECRET = (
-    r"(?i)author(?!i[sz]ation)|keyboard|keyword|tokenizer|(max|min|num)[-_]?\w*tokens"
+    r"(?i)author(?!i[sz]ation)|keyboard|keyword|tokenizer|(max|min|num)[-_]?\w*tokens|(project|space|issue|sort)[-_]?key"
     r"|[-_](file|path|dir|sock|url|uri|endpoint|type|mode|method|scopes?|header|name|user|username|prefix|provider)$"
 )
 _ORDINARY = frozenset(
@@ -20,7 +22,7 @@ _ORDINARY = frozenset(
 )
 
 
-def secrets_of(server: ServerConfig) -> set[str]:
+def secrets_of(server: "ServerConfig") -> set[str]:
     pairs = [*server.env.items(), *server.headers.items(), *server.oauth.items(), ("", server.url)]
     return set(server.secrets).union(*(secrets_in(*pair) for pair in [*pairs, *_options(server.args)]))
 
@@ -42,6 +44,12 @@ def secrets_in(name: str, value: str) -> set[str]:
     return {secret for each in found if _is_worth_masking(secret := each.strip())}
 
 
+def plain_credentials(variables: Mapping[str, str]) -> set[str]:
+    """Those that no config names. Nobody chose them for us, so only an unmistakable name and length count."""
+    named = (pair for pair in variables.items() if pair[0].endswith(("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")))
+    return {secret for pair in named for secret in secrets_in(*pair) if len(secret) >= 16}
+
+
 def _options(args: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each argument with the name that it goes by: --name VALUE, --name=VALUE, NAME=VALUE or "Name: VALUE"."""
     for previous, argument in zip(["", *args], args, strict=False):
@@ -54,7 +62,7 @@ def _options(args: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _is_secret(name: str) -> bool:
-    return bool(SECRET_NAME.search(name) or re.search(_ALSO_SECRET, name)) and not re.search(_ONLY_SOUNDS_SECRET, name)
+    return bool(re.search(_SECRET_NAME, name)) and not re.search(_ONLY_SOUNDS_SECRET, name)
 
 
 def _is_worth_masking(value: str) -> bool:

@@ -1,7 +1,6 @@
 """The typed values that configuration settles into."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,6 @@ from typing import Any, Literal
 
 DEFAULT_MODEL = "gpt-6.2-sol"
 OPENAI_URL = "https://api.openai.com/v1"
-SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth|cookie", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,12 +69,14 @@ class ServerConfig:
         """Identifies what the server is. A rotated credential or another PATH leaves it the same server."""
         from hashlib import sha256
 
-        variables = [
-            {name: "" if name == "PATH" or SECRET_NAME.search(name) else value for name, value in group.items()}
-            for group in (self.env, self.headers)
-        ]
-        parts = [self.name, self.transport, self.command, self.args, str(self.cwd), self.url, variables]
-        return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+        from codexmcp.config.secrets import secrets_of
+
+        env = {name: value for name, value in self.env.items() if name != "PATH"}
+        parts = [self.name, self.transport, self.command, self.args, str(self.cwd), self.url, env, dict(self.headers)]
+        text = json.dumps(parts, sort_keys=True)
+        for secret in sorted(secrets_of(self), key=lambda secret: (-len(secret), secret)):
+            text = text.replace(json.dumps(secret)[1:-1], "")
+        return sha256(text.encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)

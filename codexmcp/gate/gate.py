@@ -184,5 +184,7 @@ def _size(result: dict[str, Any] | None) -> int:
     """In characters. Structured content nearly always comes as text too, which is free to measure."""
     if result is None:
         return 0
-    size = sum([len(block.get("text") or block.get("data") or "") for block in result["content"]])
+    size = sum(
+        [len(body) for block in result["content"] if isinstance(body := block.get("text", block.get("data")), str)]
+    )
     return size or len(compact_json(result["structuredContent"] or result["content"]))

@@ -44,11 +44,11 @@ def text_of(blocks: list[dict[str, Any]], media: Media) -> str:
 
 
 def _block_text(block: dict[str, Any], media: Media) -> str:
-    body = block.get("resource") or block
+    body = block["resource"] if isinstance(block.get("resource"), dict) else block
     if isinstance(text := body.get("text"), str):
         return text
     if isinstance(data := body.get("data", body.get("blob")), str):
-        return media.marker(body.get("mimeType") or "application/octet-stream", data)
+        return media.marker(str(body.get("mimeType") or "application/octet-stream"), data)
     if block.get("type") == "resource_link":
         return f"[resource {block.get('uri')} {block.get('name', '')}]"
     return compact_json(block)

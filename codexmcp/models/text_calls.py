@@ -185,7 +185,8 @@ class _Parser:
                 raise _NotCallsError
             key = self._until(">")
             text = self._until("</parameter>").removeprefix("\n").removesuffix("\n")
-            arguments[key] = _typed(text, tool.parameters.get("properties", {}).get(key))
+            known = tool.parameters.get("properties")
+            arguments[key] = _typed(text, known.get(key) if isinstance(known, dict) else None)
         return ToolCall("", tool.name, compact_json(arguments))
 
     def _tool(self, name: str) -> ToolDefinition:
@@ -196,12 +197,16 @@ class _Parser:
 
 def _typed(text: str, schema: Any) -> Any:
     """A tagged value has no quotes, so only the parameter's schema tells 123 from "123"."""
-    forms = [schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())] if isinstance(schema, dict) else []
-    if any(
-        isinstance(form, dict) and ("string" in form.get("type", ()) or text in form.get("enum", ())) for form in forms
-    ):
+    forms = [schema, *_listed(schema, "anyOf"), *_listed(schema, "oneOf")]
+    if any("string" in _listed(form, "type") or text in _listed(form, "enum") for form in forms):
         return text
     try:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text.strip(), text))
     except ValueError:
         return text
+
+
+def _listed(schema: Any, key: str) -> list[Any]:
+    """A server's schema may hold anything under any key."""
+    value = schema.get(key) if isinstance(schema, dict) else None
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -6,7 +6,7 @@ a new write to a tool that an earlier attempt wrote to with arguments that this 
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from codexmcp.errors import UsageError
@@ -26,6 +26,16 @@ class Resume:
     run: str
     decisions: Mapping[int, Choice] = field(default_factory=dict)
     """Whether to retry or skip, by call number."""
+
+    @classmethod
+    def of(cls, run: str | None, retry: Iterable[int] = (), skip: Iterable[int] = ()) -> "Resume | None":
+        decisions: dict[int, Choice] = dict.fromkeys(retry, "retry")
+        for number in skip:
+            if decisions.setdefault(number, "skip") != "skip":
+                raise UsageError(f"Call {number} is given to both retry and skip.")
+        if decisions and not run:
+            raise UsageError("Calls to retry or skip go with a run to resume.")
+        return cls(run, decisions) if run else None
 
 
 def changed_server(name: str, run: str) -> UsageError:

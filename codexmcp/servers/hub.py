@@ -34,7 +34,8 @@ class Hub:
             named = repr(server.name) in server.problem
             raise ToolError(server.problem if named else f"Server {server.name!r} cannot start: {server.problem}")
         # The fingerprint leaves credentials out, but two sets of them must not share a connection.
-        key = server.fingerprint, server.mode, *server.env.values(), *server.headers.values(), *server.oauth.values()
+        given = *server.env.values(), *server.headers.values(), *server.oauth.values()
+        key = server.fingerprint, server.mode, server.args, server.url, given
         if (link := self._links.get(key)) is None:
             link = self._links[key] = Link(server, self._shared)
         return link

@@ -1,6 +1,7 @@
 """Every snippet by name: the project's files, the store, and the bundled ones that either of those hides."""
 
 import ast
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,7 +36,8 @@ class Snippet:
 
 def _statements(code: str) -> ast.Module:
     try:
-        return ast.parse(code)
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
 
@@ -46,9 +48,12 @@ def docstring_of(code: str) -> str:
 
 
 def parameters_of(code: str) -> str:
-    """The parameters of its `main`, as written."""
-    functions = (node for node in _statements(code).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
-    return next((ast.unparse(node.args) for node in functions if node.name == "main"), "") if "main" in code else ""
+    """The parameters of its `main`, as written, unless it calls that itself. Far cheaper than compiling it."""
+    body = _statements(code).body if "main" in code else []
+    mains = [node for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == "main"]
+    elsewhere = (inner for node in body if node not in mains for inner in ast.walk(node))
+    is_called = mains and any(isinstance(node, ast.Name) and node.id == "main" for node in elsewhere)
+    return ast.unparse(mains[-1].args) if mains and not is_called else ""
 
 
 def replace_once(code: str, old: str, new: str) -> str:
@@ -78,6 +83,11 @@ def from_store(stored: "StoredSnippet", revision: int | None = None) -> Snippet:
 
 def _files(root: Path) -> dict[str, Path]:
     return {path.stem: path for path in sorted((root / "snippets").glob("[!._]*.py")) if path.is_file()}
+
+
+def is_bundled(name: str, code: str) -> bool:
+    original = BUNDLED / "snippets" / f"{name}.py"
+    return original.is_file() and read_text(original) == code
 
 
 class Library:
@@ -175,5 +185,4 @@ class Library:
 
     @staticmethod
     def _is_bundled(file: Path) -> bool:
-        original = BUNDLED / "snippets" / file.name
-        return original.is_file() and read_text(original) == read_text(file)
+        return is_bundled(file.stem, read_text(file))

@@ -42,7 +42,7 @@ def test_arguments_take_their_parameters_types():
         (["text=a", "text=b"], "given twice"),
         (["text"], "is not KEY=VALUE"),
         (["--args", "[]"], "must be a JSON object"),
-        (["text=a", "--skip", "1"], "go with --resume"),
+        (["text=a", "--skip", "1"], "go with a run to resume"),
         (["text=a", "-a", "codex"], "There is no agent 'codex'. Did you mean 'codex-mcp'?"),
         (["--resume", "../x"], "no journal of run"),
     ],
@@ -154,3 +154,11 @@ def test_help_and_listings_import_nothing_heavy(words):
 
 def test_an_empty_file_is_not_a_job_that_worked():
     assert "The snippet is empty" in codexmcp("run", "-", input="\n# nothing\n", code=1).err
+
+
+def test_piped_text_goes_with_the_prompt_and_an_idle_pipe_is_not_waited_for(model):
+    model.respond = lambda body: body["messages"][-1]["content"]
+    assert codexmcp("Review this", input="a diff\n").out == "Review this\n\na diff\n"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "Hello there"], text=True, **pipes) as host:
+        assert host.stdout.read() == "Hello there\n" and "not sent" in host.stderr.read()

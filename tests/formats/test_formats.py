@@ -50,5 +50,5 @@ def test_trust(home, project):
 
 
 def test_the_fingerprint_that_journals_and_consent_are_filed_under():
-    server = ServerConfig("a", "stdio", "prog", ("x",), {"MODE": "1", "API_KEY": "k"}, Path("/srv"))
-    assert server.fingerprint == "cf1569b293a41ade56a5e9c5"
+    server = ServerConfig("a", "stdio", "prog", ("x",), {"MODE": "1", "API_KEY": "a-secret"}, Path("/srv"))
+    assert server.fingerprint == "1d5fd5c6518dbf6488b550c7"

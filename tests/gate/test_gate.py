@@ -2,6 +2,7 @@ import json
 import time
 
 import pytest
+from support.hubs import rough
 from support.ledger_server import TOOLS
 from support.model import call
 from support.runtimes import Ledger, Rig, last
@@ -246,3 +247,15 @@ async def test_the_model_hears_of_an_unlisted_argument_and_of_writes_that_were_n
         seen = await rig.meta("execute_mcp_snippet", code=code)
     assert seen.text.count("it has no argument 'wait'") == len(rig.notices) == 1
     assert "Not every write was made: 1 failed." in seen.text
+
+
+@pytest.mark.parametrize(
+    "block", ['{"type":"resource","resource":"oops"}', '{"type":"text","text":5}', '{"type":"new"}']
+)
+async def test_a_malformed_block_is_shown_as_json_and_audited(configure, project, block):
+    server = rough()
+    configure(mcpServers={"rough": {"command": server.command, "args": server.args, "cwd": str(project)}})
+    line = f'{{"jsonrpc":"2.0","id":ID,"result":{{"content":[{block}]}}}}'
+    async with Rig(no_confirmations=True) as rig:
+        assert await rig.gate.call(rig.context(), "rough__raw", {"line": line}) == block
+    assert [entry["outcome"] for entry in rig.audit] == ["ok"]

@@ -4,24 +4,34 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from codexmcp import __version__
 from codexmcp.config.settings import ServerConfig, Settings
 from codexmcp.quick_import import import_quickly
 
+_REVISION = 1
+
 
 def servers_or_default(settings: Settings) -> Mapping[str, ServerConfig]:
-    if settings.servers:
-        return settings.servers
+    return settings.servers or {"files": files_server(settings)}
+
+
+def guarded_paths(settings: Settings) -> tuple[list[Path], list[Path]]:
+    """What the server may neither read nor write, and what it may only read."""
+    hidden = settings.home, *settings.files, settings.audit_log
+    return list(filter(None, hidden)), [settings.agents_dir] if settings.agents_dir else []
+
+
+def files_server(settings: Settings) -> ServerConfig:
     root = settings.folder
 
     def build() -> Any:
         import_quickly("mcp")
         from codexmcp.servers.files import server
 
-        protected = [settings.home, *settings.files, *filter(None, [settings.audit_log])]
-        return server.build(root, protected, unwritable=list(filter(None, [settings.agents_dir])))
+        protected, unwritable = guarded_paths(settings)
+        return server.build(root, protected, unwritable=unwritable)
 
     problem = None
     if Path.home().resolve().is_relative_to(root) or root == root.parent:
         problem = f"it is not started by default in {root}, which holds all your files. Change to a project's folder."
-    return {"files": ServerConfig("files", "in-process", args=(str(root), __version__), build=build, problem=problem)}
+    # The revision is in the fingerprint, so raise it when the tools change: their list is cached under it.
+    return ServerConfig("files", "in-process", args=(str(root), f"--tools={_REVISION}"), build=build, problem=problem)

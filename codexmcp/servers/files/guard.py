@@ -7,15 +7,15 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from codexmcp.config.paths import PROJECT_FILES
 from codexmcp.disk import BUNDLED
 from codexmcp.servers.files.content import RefusedError
 
-_PROJECT_CONFIGS = ("codexmcp.json", "mcp-server-config.json", "agent-config.json", ".mcp.json")
 _PROJECT_FOLDERS = ("agents", "snippets", "prompts")
 
 # These are matched against the end of a folded absolute path, from just after a slash.
 _CREDENTIALS = (
-    *map(re.escape, _PROJECT_CONFIGS),
+    *map(re.escape, PROJECT_FILES),
     # Other hosts' MCP configs, which hold keys and name programs to run.
     r"\.?mcp([_-](config|settings|servers))?\.jsonc?|(claude_desktop_config|cline_mcp_settings|\.claude)\.json",
     r"opencode\.jsonc?|\.codex/(config\.toml|auth\.json)|(\.gemini|\.zed|\.config/zed)/settings\.json",
@@ -113,7 +113,7 @@ class Guard:
             folder.parent
             for folder in (path, *path.parents)
             if fold(folder.name) in _PROJECT_FOLDERS
-            and any(os.path.lexists(folder.parent / name) for name in _PROJECT_CONFIGS)
+            and any(os.path.lexists(folder.parent / name) for name in PROJECT_FILES)
         )
         projects = self._projects.union(nested)
         folders = [project / name for project in (*projects, BUNDLED) for name in _PROJECT_FOLDERS] + self._unwritable

@@ -16,7 +16,7 @@ from codexmcp.servers.files.content import RefusedError
 from codexmcp.servers.files.folder import Folder, reason
 from codexmcp.servers.files.guard import Guard
 from codexmcp.servers.files.tools import TOOLS
-from codexmcp.text import compact_json, shorten
+from codexmcp.text import compact_json, encodable, shorten
 
 
 def build(root: Path, protected: Sequence[Path] = (), *, unwritable: Sequence[Path] = ()) -> Server[Any]:
@@ -71,8 +71,7 @@ def _server(guard: Guard, *, with_text: bool) -> Server[Any]:
 
 
 def _failure(message: str) -> types.CallToolResult:
-    text = message.encode(errors="backslashreplace").decode()
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+    return types.CallToolResult(content=[types.TextContent(text=encodable(message))], is_error=True)
 
 
 @cache

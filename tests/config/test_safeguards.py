@@ -1,0 +1,74 @@
+"""A restriction that the user wrote never fails open, and what identifies a server is not a secret."""
+
+import json
+
+import pytest
+
+from codexmcp.config.load import load_settings
+from codexmcp.config.trust import Trust
+from codexmcp.errors import UsageError
+
+
+def server(**entry):
+    return load_settings(servers={"s": {"command": "x", **entry}}).servers["s"]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"requires_confirmation": ["a"]},
+        {"exclude_tools": ["a"]},
+        {"allowedAgents": ["a"]},
+        {"mcpServers": {"s": {"command": "x", "toolAllowlist": ["a"]}}},
+        {"mcpServers": {"s": {"command": "x", "allowedTools": ["a"]}}},
+    ],
+)
+def test_a_restriction_in_the_wrong_place_is_an_error(configure, config):
+    configure(**config)
+    with pytest.raises(UsageError, match=r"has no effect here|Did you mean"):
+        load_settings()
+
+
+def test_names_with_commas_between_them_are_a_list():
+    assert server(exclude_tools="a, b").exclude_tools == server(exclude_tools=["a,b"]).exclude_tools == ("a", "b")
+
+
+def test_a_project_entry_keeps_the_restrictions_of_the_one_that_it_replaces(configure, project):
+    configure(mcpServers={"s": {"command": "x", "exclude_tools": ["a"], "include_tools": ["get_*", "b"]}})
+    entry = {"command": "y", "include_tools": ["get_x", "c"]}
+    (project / "codexmcp.json").write_text(json.dumps({"mcpServers": {"s": entry}}))
+    found = load_settings(ask_trust=lambda _: True).servers["s"]
+    assert (found.command, found.exclude_tools, found.include_tools) == ("y", ("a",), ("get_x",))
+
+
+def test_an_emptied_file_is_an_error_and_a_hidden_one_is_named(project):
+    (project / "codexmcp.json").write_text("\n")
+    with pytest.raises(UsageError, match="is empty"):
+        load_settings(ask_trust=lambda _: True)
+    for name in ("codexmcp.json", ".mcp.json"):
+        (project / name).write_text("{}")
+    assert "hides .mcp.json" in load_settings(ask_trust=lambda _: True).warnings[0]
+
+
+def test_credentials_that_no_config_names_are_secrets_too(monkeypatch, project, home):
+    monkeypatch.setenv("FORGE_TOKEN", "from-the-shell-0123")
+    (project / ".env").write_text("MY_API_KEY=from-the-file-01234\n")
+    both = {"from-the-shell-0123", "from-the-file-01234"}
+    assert load_settings().secrets & both == {"from-the-shell-0123"}
+    Trust(home, project).grant()
+    assert both <= load_settings().secrets
+
+
+@pytest.mark.parametrize(
+    ("entry", "same"),
+    [
+        ({"env": {"API_TOKEN": "VALUE"}}, True),
+        ({"args": ["--token", "VALUE"]}, True),
+        ({"env": {"PATH": "VALUE"}}, True),
+        ({"env": {"AUTH_URL": "VALUE"}}, False),
+        ({"env": {"JIRA_PROJECT_KEY": "VALUE"}}, False),
+    ],
+)
+def test_only_a_new_credential_leaves_a_server_the_same(entry, same):
+    one, other = (server(**json.loads(json.dumps(entry).replace("VALUE", value))) for value in ("first-1", "second-2"))
+    assert (one.fingerprint == other.fingerprint) is same
