@@ -18,9 +18,10 @@ from codexmcp.config.settings import Settings
 from codexmcp.config.trust import AskTrust, Trust
 from codexmcp.events import Emit, Notice, new_id
 from codexmcp.gate.audit import AuditLog
+from codexmcp.gate.budget import Budget
 from codexmcp.gate.catalog import Catalog
 from codexmcp.gate.consent import Consent
-from codexmcp.gate.context import Ask, Budget, Context, Session
+from codexmcp.gate.context import Ask, Context, Session
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.secrets import Secrets
 from codexmcp.models.client import ModelClient

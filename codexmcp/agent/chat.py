@@ -9,7 +9,8 @@ from codexmcp.agent.loop import Brief, Loop
 from codexmcp.agent.team import Team
 from codexmcp.errors import CodexError, DeclinedError, Status
 from codexmcp.events import Event, RunEnded, RunStarted, Usage
-from codexmcp.gate.context import Budget, Context, Tally
+from codexmcp.gate.budget import Budget
+from codexmcp.gate.context import Context, Tally
 from codexmcp.models.messages import Message
 from codexmcp.store.chats import ChatFile
 from codexmcp.store.records import damaged

@@ -1,17 +1,17 @@
 """What travels down a tree of turns, runs and calls, and what the whole tree shares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, Literal, Protocol
 
-from codexmcp.config.settings import Limits
 from codexmcp.errors import DeclinedError, LimitError
 from codexmcp.events import Emit, Notice, Outcome, Usage, new_id
 from codexmcp.gate.arguments import canonical_json
+from codexmcp.gate.budget import Budget
 from codexmcp.gate.results import Media
 from codexmcp.gate.scope import Scope
 from codexmcp.servers.tool import Elicit
@@ -71,6 +71,7 @@ class Recorder(Protocol):
 
     id: str
     warnings: list[str]
+    is_resumed: bool
     has_skipped: bool
     in_flight: set[asyncio.Task[Any]]
     """Writes that were sent, and that the run will wait for."""
@@ -98,59 +99,6 @@ class Session:
 
 calling_session: ContextVar[Session] = ContextVar("calling_session")
 """Lets a tool that runs in this process find the chat that called it."""
-
-
-@dataclass(eq=False)
-class Budget:
-    """Shared by a run, or a turn, and all that it starts."""
-
-    limits: Limits
-    tool_calls: int = 0
-    llm_calls: int = 0
-    allowed: set[str] = field(default_factory=set)
-    declined: DeclinedError | None = None
-    """The "no" that is ending the run. Questions still queued behind it are not asked."""
-    _deadline: asyncio.Timeout | None = None
-    _waiting: int = 0
-    _seconds_left: float = 0
-
-    def spend_tool_call(self) -> None:
-        self.tool_calls += 1
-        if self.tool_calls > self.limits.max_tool_calls:
-            raise LimitError.of("The run made too many tool calls", "max_tool_calls", self.limits.max_tool_calls)
-
-    def spend_llm_call(self) -> None:
-        self.llm_calls += 1
-        if self.llm_calls > self.limits.max_llm_calls:
-            raise LimitError.of("The run made too many model requests", "max_llm_calls", self.limits.max_llm_calls)
-
-    @asynccontextmanager
-    async def timed(self) -> AsyncIterator[None]:
-        deadline = self._deadline = asyncio.timeout(self.limits.run_seconds)
-        try:
-            async with deadline:
-                yield
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            raise LimitError.of("The run took too many seconds", "run_seconds", self.limits.run_seconds) from None
-        finally:
-            self._deadline = None
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Stops the run's clock while anything in it waits for a person."""
-        now = asyncio.get_running_loop().time
-        self._waiting += 1
-        if self._deadline and not self._deadline.expired() and (when := self._deadline.when()):
-            self._seconds_left = when - now()
-            self._deadline.reschedule(None)
-        try:
-            yield
-        finally:
-            self._waiting -= 1
-            if self._deadline and not self._deadline.expired() and not self._waiting:
-                self._deadline.reschedule(now() + self._seconds_left)
 
 
 @dataclass(eq=False)

@@ -85,18 +85,14 @@ class Gate:
     async def _admit(self, context: Context, call: Call) -> Tool | None:
         """The tool to send the call to, or None if the call is answered without one."""
         context.budget.spend_tool_call()
-        tool = await self.catalog.find(context.scope, call.tool)
-        server = context.scope.servers[tool.server]
-        call.server = server.name, server.fingerprint
+        # Only the running server's word decides, as a cached hint or schema may be stale. A replay needs no server.
+        may_replay = any(run.is_resumed for run in context.runs)
+        tool, server = await self._resolve(context, call, live=not may_replay)
         call.canonical = canonical(tool, call.arguments)
-        call.writes = not self.consent.only_reads(server, tool)
         if await context.recall(call):
             return None
-        # Only the running server's word decides, as a cached hint or schema may be stale.
-        current = await self.catalog.find(context.scope, call.tool, live=True)
-        if current is not tool:
-            tool, server = current, context.scope.servers[current.server]
-            call.writes = not self.consent.only_reads(server, tool)
+        if may_replay:
+            tool, server = await self._resolve(context, call, live=True)
         validate(tool, call.arguments)
         if strangers := unknown_names(tool, call.arguments):
             context.warn(str(ArgumentError(tool, strangers)))
@@ -110,6 +106,13 @@ class Gate:
         if call.writes:
             await self._rate.wait(partial(self._note_rate_wait, context, call))
         return tool
+
+    async def _resolve(self, context: Context, call: Call, *, live: bool) -> tuple[Tool, ServerConfig]:
+        tool = await self.catalog.find(context.scope, call.tool, live=live)
+        server = context.scope.servers[tool.server]
+        call.server = server.name, server.fingerprint
+        call.writes = not self.consent.only_reads(server, tool)
+        return tool, server
 
     async def _send(self, context: Context, call: Call, event: str, server: ServerConfig, tool: Tool) -> None:
         try:

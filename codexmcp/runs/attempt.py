@@ -44,6 +44,7 @@ class Attempt:
         self.journal = journal
         self.in_flight: set[asyncio.Task[Any]] = set()
         self.warnings: list[str] = []
+        self.is_resumed = resumed is not None
         self.has_skipped = False
         self.calls: dict[int, dict[str, Any]] = {}
         self._replay = Replay(journal, *resumed) if resumed else None

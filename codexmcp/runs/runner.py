@@ -11,7 +11,8 @@ from typing import Any
 from codexmcp.config.settings import Settings
 from codexmcp.errors import CodexError, DeclinedError, LimitError, StoreError, ToolError, UsageError
 from codexmcp.events import Printed, RunEnded, RunStarted, new_id
-from codexmcp.gate.context import Budget, Context
+from codexmcp.gate.budget import Budget
+from codexmcp.gate.context import Context
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.secrets import holds_seal
 from codexmcp.runs.attempt import Attempt, RunResult
