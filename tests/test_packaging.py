@@ -12,7 +12,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, project):
         wheel.extractall(tmp_path / "site")
     (project / "notes.txt").write_text("TODO")
     code = f"import sys; sys.path.insert(0, {str(tmp_path / 'site')!r})\n"
-    code += "import codexmcp.cli.main as cli; print(cli.__file__); cli.main()"
+    code += "import codexmcp.cli.main as cli; print(cli.__file__, flush=True); cli.main()"
 
     def run(*words):
         return subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True, check=True).stdout

@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import sys
+import sysconfig
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -15,7 +16,6 @@ from typing import Any
 from codexmcp.sandbox.wire import MEGABYTE
 from codexmcp.sandbox.worker import channel
 
-_ZONE_DATA = ("/etc/localtime", "/usr/share/zoneinfo", "/usr/lib/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo")
 _IS_LINUX, _IS_MACOS = sys.platform == "linux", sys.platform == "darwin"
 _LAYERS = (
     ("parent-death", "rlimits", "landlock", "seccomp") if not _IS_MACOS else ("rlimits", "seatbelt", "memory-watch")
@@ -36,7 +36,8 @@ class Confinement:
         """Whether a worker can open no file at all, so that whatever it may need must be loaded first."""
         library = os.path.dirname(os.__file__)
         extensions = [path for path in sys.path if path.endswith("lib-dynload")]
-        paths = [library, *extensions, *_ZONE_DATA, *settings["zone_folders"]]
+        zones = (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)  # Where this build of zoneinfo looks.
+        paths = [library, *extensions, "/etc/localtime", "/usr/share/zoneinfo", *zones, *settings["zone_folders"]]
         readable = [path for path in paths if os.path.exists(path)]
         with suppress(ImportError, OSError):  # Whatever is not prepared is reported as missing.
             if _IS_LINUX:
