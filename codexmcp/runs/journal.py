@@ -80,6 +80,8 @@ class Journals:
         journal.file.close()
         stamp = self._folder / ".pruned"
         with suppress(OSError):
+            if not journal.file.size:  # A full disk kept the run from beginning.
+                journal.file.path.unlink()
             due = not stamp.exists() or time.time() - stamp.stat().st_mtime > _PRUNE_EVERY_SECONDS
             if due or journal.file.size > _PRUNE_AFTER_BYTES:
                 stamp.touch(0o600)

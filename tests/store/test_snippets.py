@@ -60,6 +60,14 @@ def test_a_full_disk_leaves_the_store_whole(store, home):
     assert ([each.name for each in store.all()], list(home.glob(".*.tmp"))) == (["shared"], [])
 
 
+def test_a_run_that_a_full_disk_keeps_from_beginning_leaves_no_damaged_journal():
+    def full_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    assert "Cannot write" in codexmcp("run", "-", input="1", code=1, preexec_fn=full_disk).err
+    assert codexmcp("runs", "list", "--json").json == []
+
+
 @pytest.mark.parametrize(
     "content", ["", "{", "[]", "{}", '{"format": {"1": {"version": 1}}, "snippets": {"1": {"name": "a"}}}', "\xff"]
 )
