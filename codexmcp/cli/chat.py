@@ -110,6 +110,9 @@ def _hold(options: ChatOptions, prompt: str | None, view: View, ended: ChatEnded
         async def send(message: str) -> None:
             if not options.no_tools:
                 runtime.sandbox.warm()  # It starts in another process while this one imports the model's client.
+            if prompt is not None:
+                runtime.models.warm()  # Which gives the other end of a pipe time to begin.
+                message += _piped(view)
             with view.working():
                 result = await chat.send(message)
             ended.answer = result.answer
@@ -124,9 +127,7 @@ def _hold(options: ChatOptions, prompt: str | None, view: View, ended: ChatEnded
                     raise UsageError(runtime.settings.llm.problem)
                 trust.finish(runtime, chat)
                 if prompt is not None:
-                    runtime.sandbox.warm()
-                    runtime.models.warm()  # Which gives the other end of a pipe time to begin.
-                    await send(prompt + _piped(view))
+                    await send(prompt)
                     return
                 from codexmcp.cli.terminal.commands import Commands
                 from codexmcp.cli.terminal.conversation import Conversation

@@ -67,20 +67,21 @@ class Gate:
             raise
         if not tool:
             self._end(context, call, event, None)
+            if call.result is None:
+                return SKIPPED
+            value = value_of(call.result, context.session.media)
         elif call.writes and context.runs:
             # A write that is under way outlives the snippet's failure, so that its outcome is known on a resume.
             task = asyncio.create_task(self._send(context, call, event, server, tool))
             context.runs[0].in_flight.add(task)
             task.add_done_callback(partial(_landed, context, slots))
-            await asyncio.shield(task)
+            value = await asyncio.shield(task)
         else:
             try:
-                await self._send(context, call, event, server, tool)
+                value = await self._send(context, call, event, server, tool)
             finally:
                 slots.release()
-        if call.result is None:
-            return SKIPPED
-        return call.result if raw else value_of(call.result, context.session.media)
+        return call.result if raw else value
 
     async def _admit(self, context: Context, call: Call) -> Tool | None:
         """The tool to send the call to, or None if the call is answered without one."""
@@ -114,7 +115,7 @@ class Gate:
         call.writes = not self.consent.only_reads(server, tool)
         return tool, server
 
-    async def _send(self, context: Context, call: Call, event: str, server: ServerConfig, tool: Tool) -> None:
+    async def _send(self, context: Context, call: Call, event: str, server: ServerConfig, tool: Tool) -> Any:
         try:
             if call.writes:
                 for run in context.runs:
@@ -135,8 +136,10 @@ class Gate:
             self._end(context, call, event, error)
             raise
         call.result = {"content": result.content, "structuredContent": result.structured, "isError": False}
-        self.shapes.learn(server.fingerprint, tool, value_of(call.result, context.session.media))
+        value = value_of(call.result, context.session.media)
+        self.shapes.learn(server.fingerprint, tool, value)
         self._end(context, call, event, None)
+        return value
 
     def _end(self, context: Context, call: Call, event: str, error: BaseException | None) -> None:
         kind, label = "call", None
@@ -172,7 +175,7 @@ class Gate:
             context.notify(f"Waiting {seconds:.0f} s for the rate limit on writes (limits.rate_calls).")
 
 
-def _landed(context: Context, slots: asyncio.Semaphore, task: asyncio.Task[None]) -> None:
+def _landed(context: Context, slots: asyncio.Semaphore, task: asyncio.Task[Any]) -> None:
     slots.release()
     context.runs[0].in_flight.discard(task)
     task.cancelled() or task.exception()  # It is in the journal, even if its caller has gone.

@@ -3,6 +3,8 @@
 import ast
 from collections.abc import Iterable, Iterator
 
+from codexmcp.sandbox.parameters import last_name
+
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 _BRANCHES = ast.If | ast.IfExp | ast.BoolOp | ast.Match | ast.While | ast.ExceptHandler | ast.Lambda
 
@@ -23,7 +25,7 @@ def guarded(tree: ast.Module, error: str) -> set[ast.AST]:
     while pending:
         for node in ast.walk(pending.pop()):
             found.add(node)
-            pending += definitions.pop(_name(node), [])
+            pending += definitions.pop(last_name(node), [])
     return found
 
 
@@ -58,9 +60,5 @@ def _defines(node: ast.AST) -> Iterator[str]:
                 yield name
 
 
-def _name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
-
-
 def _mentions(tree: ast.AST, names: set[str]) -> bool:
-    return any(_name(node) in names for node in ast.walk(tree))
+    return any(last_name(node) in names for node in ast.walk(tree))

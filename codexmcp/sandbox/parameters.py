@@ -48,7 +48,8 @@ def _literal(node: ast.expr) -> Any:
         return _NOT_LITERAL
 
 
-def _name(node: ast.expr | None) -> str:
+def last_name(node: ast.AST | None) -> str:
+    """The `b` of `b` or of `a.b`."""
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
@@ -64,8 +65,8 @@ def _annotation(node: ast.expr | None) -> Schema:
         case ast.BinOp(left, ast.BitOr(), right):
             return _union([_annotation(left), _annotation(right)])
         case ast.Subscript(generic, inside):
-            return _generic(_name(generic), inside.elts if isinstance(inside, ast.Tuple) else [inside])
-    return {"type": _TYPES[_name(node)]} if _name(node) in _TYPES else {}
+            return _generic(last_name(generic), inside.elts if isinstance(inside, ast.Tuple) else [inside])
+    return {"type": _TYPES[last_name(node)]} if last_name(node) in _TYPES else {}
 
 
 def _generic(name: str, parts: list[ast.expr]) -> Schema:

@@ -4,7 +4,7 @@ import ast
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -111,7 +111,7 @@ class Library:
         stored = self.store.find(name) if place != "project" else None
         file = _files(self._folder).get(name) if place != "store" and not pinned else None
         if stored and not stored.deleted:
-            if file and not self._is_bundled(file):
+            if file and not is_bundled(name, read_text(file)):
                 raise UsageError(f"Both {file} and the store hold {name!r}. Say project:{name} or store:{name}.")
             return from_store(stored, int(revision) if pinned else None)
         if file:
@@ -139,7 +139,8 @@ class Library:
         problems = set()
         for file in _files(self._folder).values():
             try:
-                own += [] if self._is_bundled(file) else [self._from_project(file)]
+                if (snippet := self._from_project(file)).source == "project":
+                    own.append(snippet)
             except UsageError as error:
                 problems.add(str(error))
         for problem in sorted(problems):
@@ -178,11 +179,8 @@ class Library:
                 stored.in_use = True
 
     def _from_project(self, file: Path) -> Snippet:
-        if self._is_bundled(file):
-            return from_file(file, "bundled")
+        snippet = from_file(file, "project")
+        if is_bundled(snippet.name, snippet.code):
+            return replace(snippet, source="bundled")
         self._trust.require_folder(file.parent)
-        return from_file(file, "project")
-
-    @staticmethod
-    def _is_bundled(file: Path) -> bool:
-        return is_bundled(file.stem, read_text(file))
+        return snippet
