@@ -4,6 +4,7 @@ import sys
 from support.command import codexmcp
 from support.ledger_server import TOOLS
 from support.model import call
+from support.rough_http import rough_site
 from support.runtimes import last, offered
 
 
@@ -180,3 +181,19 @@ def test_excluding_a_tool_never_widens_an_agent(ledger):
     assert not {"ledger__write", "ledger__token"} & set(names("tools", "list", "-a", "wide"))
     codexmcp("agents", "create", "none")
     assert "does not reach" in codexmcp("agents", "update", "none", "--exclude", "ledger=token", code=2).err
+
+
+def test_a_login_lets_headless_runs_in_until_the_logout(configure, monkeypatch, tmp_path):
+    browser = tmp_path / "browser.py"
+    browser.write_text("import sys, urllib.request as web\nweb.build_opener(web.ProxyHandler({})).open(sys.argv[1])")
+    monkeypatch.setenv("BROWSER", f"{sys.executable} {browser} %s")
+    job = 'call_mcp_tool("site__echo")'
+    with rough_site(oauth=True) as site:
+        configure(mcpServers={"site": {"type": "http", "url": site.url}}, allow=["echo"])
+        assert "servers login site" in codexmcp("run", "-", input=job, code=1).err
+        codexmcp("servers", "login", "site")
+        site.tokens.clear()
+        assert codexmcp("run", "-", input=job).out == "{}\n"
+        assert site.grants == ["authorization_code", "refresh_token"]
+        codexmcp("servers", "logout", "site")
+        assert "servers login site" in codexmcp("run", "-", input=job, code=1).err

@@ -1,7 +1,10 @@
 import json
+import subprocess
 import time
+from collections import Counter
 
 import pytest
+from support.command import COMMAND
 from support.hubs import rough
 from support.ledger_server import TOOLS
 from support.model import call
@@ -259,3 +262,11 @@ async def test_a_malformed_block_is_shown_as_json_and_audited(configure, project
     async with Rig(no_confirmations=True) as rig:
         assert await rig.gate.call(rig.context(), "rough__raw", {"line": line}) == block
     assert [entry["outcome"] for entry in rig.audit] == ["ok"]
+
+
+def test_the_audit_lines_of_several_processes_never_mix(ledger, project, home):
+    (project / "job.py").write_text('for _ in range(300):\n    call_mcp_tool("ledger__echo", {"line": "a"})')
+    hosts = [subprocess.Popen([*COMMAND, "run", "job.py"], stdin=subprocess.DEVNULL) for _ in range(4)]
+    assert [host.wait() for host in hosts] == [0] * 4
+    runs = Counter(json.loads(line)["run"] for line in (home / "audit.jsonl").read_text().splitlines())
+    assert list(runs.values()) == [300] * 4

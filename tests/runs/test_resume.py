@@ -289,3 +289,12 @@ async def test_an_agent_resumed_half_way_repeats_nothing_and_its_writes_stay_its
         await rig.value(None, resume=run)
         assert rig.library.get("kept").code == "1 + 2"
     assert (ledger.lines, len(model.requests)) == (["tick", "tick"], 4)
+
+
+async def test_fifty_parallel_model_calls_are_answered_from_the_journal(ledger, model):
+    code = "import asyncio\nkinds = await asyncio.gather(*(call_llm(f'item {n}') for n in range(50)))\n"
+    model.respond = lambda body: body["messages"][-1]["content"].upper()
+    async with Rig() as rig:
+        run = (await rig.run(code + "1 / 0")).run
+        assert await rig.value(code + "kinds", resume=run) == [f"ITEM {n}" for n in range(50)]
+    assert len(model.requests) == 50
