@@ -86,6 +86,14 @@ class RunRequest:
     async def run(self, runner: Runner, context: Context, into: RunResult | None = None) -> RunResult:
         return await runner.run(context, self._snippet, self._args, self._resume, dry_run=self.dry_run, into=into)
 
+    def report(self, result: RunResult) -> list[str]:
+        """How the run ended, unless it simply worked."""
+        lines = skipped_calls(result) if self.dry_run else []
+        if result.error:
+            is_incomplete = self.dry_run and isinstance(result.exception, NeedsSkippedValue)
+            lines.append(f"{'The preview is incomplete.' if is_incomplete else 'Error:'} {result.error}")
+        return lines + aftermath(result, dry_run=self.dry_run)
+
 
 def find_snippet(library: Library, reference: str) -> Snippet:
     if reference == "-":

@@ -90,3 +90,7 @@ class DeclinedError(CodexError):
 
 class UnansweredError(DeclinedError):
     """There was nobody to ask. The message says how to answer ahead."""
+
+
+class ReviewRequested(DeclinedError):
+    """A person wants to see all the writes that are left. It ends the attempt, and the run goes on in another."""

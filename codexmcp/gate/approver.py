@@ -11,7 +11,7 @@ from codexmcp.core.errors import DeclinedError, UnansweredError
 from codexmcp.gate.budget import Budget
 from codexmcp.servers.tool import Elicit, Elicitation
 
-Choice = Literal["once", "run", "chat", "always", "read_only", "retry", "skip", "no"]
+Choice = Literal["once", "run", "chat", "always", "rule", "read_only", "retry", "skip", "no"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,12 @@ class Question:
     arguments: dict[str, Any]
     why: str
     choices: tuple[Choice, ...]
+    run: str | None = None
+    """The id of the run that makes the call, if one does."""
+    subject: str = "this tool"
+    """What "run", "chat" and "always" would allow."""
+    rule: str | None = None
+    """What "rule" would allow from now on, such as `path=out/**`."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Call:
     writes: bool = False
     is_repeat: bool = False
     """It reads again what a run has read, so it spends no budget."""
+    is_approved: bool = False
+    """A person has seen this very call, in a review or a dry run, and asked for it."""
     sent: bool = False
     outcome: Outcome = "ok"
     result: dict[str, Any] | None = None

@@ -60,7 +60,7 @@ class Consent:
                 remedy = f"pass allow={json.dumps([escape(tool.name)])}"
             choice = await caller.approver.decide(
                 caller.budget,
-                Question(tool.name, arguments, f"{tool.name} {why}.", choices),
+                Question(tool.name, arguments, f"{tool.name} {why}.", choices, caller.span.run),
                 UnansweredError(
                     f"{tool.name} {why}, so it needs consent, and there is nobody to ask. To allow it, {remedy}"
                 ),

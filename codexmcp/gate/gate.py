@@ -8,7 +8,7 @@ from typing import Any
 from codexmcp.catalog.catalog import Catalog, UnknownToolError
 from codexmcp.catalog.shapes import Shapes
 from codexmcp.config.settings import Limits
-from codexmcp.core.errors import CodexError, DeclinedError, LimitError, OutcomeUnknownError, ToolError
+from codexmcp.core.errors import CodexError, DeclinedError, LimitError, OutcomeUnknownError, ReviewRequested, ToolError
 from codexmcp.core.events import CallEnded, CallStarted, Outcome, Progress, new_id
 from codexmcp.core.secrets import Secrets, masks_in
 from codexmcp.core.text import compact_json
@@ -25,10 +25,11 @@ from codexmcp.servers.tool import Tool
 
 _LARGE_CHARS = 1_000_000
 # For each way of being stopped: the call's outcome, and the audit's event and label.
-_REFUSALS: dict[type[BaseException], tuple[Outcome, str, str]] = {
+_REFUSALS: dict[type[BaseException], tuple[Outcome, str, str | None]] = {
     UnknownToolError: ("blocked", "block", audit.EXCESSIVE_AGENCY),
     ArgumentError: ("blocked", "block", audit.IMPROPER_OUTPUT),
     LimitError: ("blocked", "block", audit.UNBOUNDED_CONSUMPTION),
+    ReviewRequested: ("cancelled", "review", None),
     DeclinedError: ("declined", "decline", audit.EXCESSIVE_AGENCY),
 }
 
@@ -100,7 +101,8 @@ class Gate:
             if not await journal.permits_write(call):
                 call.outcome = "skipped"
                 return None
-            await self._consent.require_for_tool(caller, server, tool, call.arguments)
+            if not call.is_approved:
+                await self._consent.require_for_tool(caller, server, tool, call.arguments)
             call.writes = not self._consent.only_reads(server, tool)  # The answer may have been that it only reads.
         return tool
 
@@ -198,7 +200,7 @@ class Gate:
             caller.span.notify(f"Waiting {seconds:.0f} s for the rate limit on writes (limits.rate_calls).")
 
 
-def _refusal(error: BaseException) -> tuple[Outcome, str, str] | None:
+def _refusal(error: BaseException) -> tuple[Outcome, str, str | None] | None:
     return next((refusal for kind, refusal in _REFUSALS.items() if isinstance(error, kind)), None)
 
 

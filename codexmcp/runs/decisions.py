@@ -62,7 +62,7 @@ class Decider:
         )
         async with approver.turn(budget):
             choices: tuple[Choice, ...] = ("retry", "skip", "no") if "retry" in effects else ("skip", "no")
-            question = Question(tool, arguments if isinstance(arguments, dict) else {}, why, choices)
+            question = Question(tool, arguments if isinstance(arguments, dict) else {}, why, choices, self.run)
             return await approver.decide(budget, question, UndecidedError(why, f"Check, then {how} with {options}."))
 
 

@@ -82,8 +82,9 @@ class Journals:
         self._folder = home / "runs"
         self._secrets = secrets
 
-    def create(self, folder: Path, project: Path, within: str | None) -> JournalFile:
-        journal = JournalFile(private_folder(self._folder) / f"r{os.urandom(5).hex()}.jsonl", self._secrets)
+    def create(self, folder: Path, project: Path, within: str | None, run: str | None = None) -> JournalFile:
+        run = run or f"r{os.urandom(5).hex()}"
+        journal = JournalFile(private_folder(self._folder) / f"{run}.jsonl", self._secrets)
         where = {"folder": str(folder), "project": str(project)}
         journal.add({"type": "run", "version": VERSION, **where, "within": within})
         return journal

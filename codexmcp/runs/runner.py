@@ -83,15 +83,17 @@ class Runner:
         into: RunResult | None = None,
         before: Variables | None = None,
         keeps_variables: bool = False,
+        run_id: str | None = None,
     ) -> RunResult:
         """A failure is in the result. A caller that may cancel can pass the result to fill, and still read it then.
 
         The snippet begins with the variables of `before`. With `keeps_variables` its worker is kept for the next.
+        A new run is given `run_id`, or else a random id.
         """
         dry_run = dry_run or bool(context.step and context.step.attempt.dry_run)
         async with self._place(context):
             try:
-                job = self._open(context, snippet, args, resume)
+                job = self._open(context, snippet, args, resume, run_id)
                 job = replace(job, before=job.before or before, keeps_variables=keeps_variables)
             except CodexError as error:
                 return RunResult.refused(error)
@@ -111,7 +113,12 @@ class Runner:
         )
 
     def _open(
-        self, context: Context, snippet: Snippet | None, args: dict[str, Any] | None, resume: Resume | None
+        self,
+        context: Context,
+        snippet: Snippet | None,
+        args: dict[str, Any] | None,
+        resume: Resume | None,
+        run_id: str | None,
     ) -> _Opened:
         step = context.step
         if isinstance(step, ActionStep) and step.inner_run and step.attempt.replay:
@@ -126,7 +133,7 @@ class Runner:
             raise UsageError("Name a snippet, or give code, or a run to resume.")
         _require_arguments(prepare(snippet.code), args or {})
         within = step.attempt.outermost.id if step else None
-        journal = self._journals.create(self._settings.folder, self._settings.project, within)
+        journal = self._journals.create(self._settings.folder, self._settings.project, within, run_id)
         return _Opened(journal, snippet, args or {})
 
     def _reopen(

@@ -15,9 +15,10 @@ Form = types.ElicitRequestFormParams
 Page = types.ElicitRequestURLParams
 _MEANINGS: dict[Choice, str] = {
     "once": "make this call",
-    "run": "allow this tool until the snippet ends",
-    "chat": "allow this tool until codexmcp stops",
-    "always": "always allow this tool",
+    "run": "allow {0.subject} until the snippet ends",
+    "chat": "allow {0.subject} until codexmcp stops",
+    "always": "always allow {0.subject}",
+    "rule": "always allow this tool where {0.rule}",
     "read_only": "it only reads: remember that",
     "retry": "make the call",
     "skip": "go on without it",
@@ -48,7 +49,8 @@ class FormAsker:
         # Modern HTTP cannot tell clients apart, so one's "until codexmcp stops" would speak for all of them.
         choices = [choice for choice in question.choices if not (choice == "chat" and self.has_many_clients)]
         default = {"default": "once"} if "once" in choices else {}
-        meanings = "; ".join(f"{choice}: {_MEANINGS[choice]}" for choice in choices)
+        meanings = "; ".join(f"{choice}: {_MEANINGS[choice].format(question)}" for choice in choices)
+        meanings = printable(self.secrets.mask(meanings))
         fields = {
             "choice": {"type": "string", "title": "Go ahead?", "description": meanings, "enum": choices, **default},
             "reason": {"type": "string", "title": "If not, why", "description": "The model reads this."},

@@ -8,7 +8,7 @@ import click
 from codexmcp.cli.options import agent_option, json_option, runtime_options
 from codexmcp.cli.output import clean, say, write, write_json, write_value
 from codexmcp.cli.project import Project
-from codexmcp.cli.run_request import RunRequest, aftermath, run_options, skipped_calls
+from codexmcp.cli.run_request import RunRequest, run_options
 from codexmcp.cli.running import invoke, show_notices
 from codexmcp.core.errors import EXIT_CODES, CodexError, UsageError
 from codexmcp.core.events import Event, Printed, RunStarted
@@ -16,7 +16,6 @@ from codexmcp.files_server.default import files_server
 from codexmcp.gate.caller import Session
 from codexmcp.runs.result import RunResult
 from codexmcp.runtime import Invocation
-from codexmcp.sandbox.host import NeedsSkippedValue
 from codexmcp.store.library import is_bundled
 
 
@@ -43,7 +42,7 @@ def run(
 
     Exit codes: 0 completed, 1 failed, 2 usage or configuration, 3 limit, 4 declined, 130 cancelled.
     """
-    result = RunResult(None)
+    result, request = RunResult(None), None
     line_is_open = False
 
     def emit(event: Event) -> None:
@@ -56,6 +55,7 @@ def run(
         show_notices(event)
 
     async def job(invocation: Invocation) -> RunResult:
+        assert request
         context = invocation.context(agent or request.agent, Session(is_job=not request.dry_run))
         return await request.run(invocation.runner, context, into=result)
 
@@ -75,7 +75,8 @@ def run(
     elif result.result is not None:
         write("\n" if line_is_open else "")
         write_value(result.result)
-    _report(result, dry_run=asked["dry_run"])
+    for line in request.report(result) if request else [f"Error: {result.error}"]:
+        say(line)
     click.get_current_context().exit(result.exception.exit_code if result.exception else EXIT_CODES[result.status])
 
 
@@ -87,13 +88,3 @@ def _lend_files_server(project: Project, request: RunRequest) -> None:
     was_used = any(files.has_fingerprint(fingerprint) for _, fingerprint in servers)
     if "files" not in settings.servers and (was_used or (name and is_bundled(name, request.code))):
         project.settings = replace(settings, servers={**settings.servers, "files": files})
-
-
-def _report(result: RunResult, *, dry_run: bool) -> None:
-    """Says on stderr how the run ended, unless it simply worked."""
-    lines = skipped_calls(result) if dry_run else []
-    if result.error:
-        is_incomplete = dry_run and isinstance(result.exception, NeedsSkippedValue)
-        lines.append(f"{'The preview is incomplete.' if is_incomplete else 'Error:'} {result.error}")
-    for line in lines + aftermath(result, dry_run=dry_run):
-        say(line)

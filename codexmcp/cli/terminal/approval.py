@@ -20,9 +20,10 @@ from codexmcp.servers.tool import Elicitation
 # What each choice is called, and the words that pick it. The first is the one that is shown.
 _CHOICES: dict[Choice, tuple[str, tuple[str, ...]]] = {
     "once": ("once", ("y", "yes", "once")),
-    "run": ("this tool for this run", ("r", "run")),
-    "chat": ("this tool for this chat", ("c", "chat")),
-    "always": ("this tool always", ("a", "always")),
+    "run": ("{0.subject} for this run", ("r", "run")),
+    "chat": ("{0.subject} for this chat", ("c", "chat")),
+    "always": ("{0.subject} always", ("a", "always")),
+    "rule": ("this tool always, where {0.rule}", ("w", "where")),
     "read_only": ("it only reads: remember", ("m", "reads")),
     "retry": ("retry: make the call", ("r", "retry")),
     "skip": ("skip: go on without it", ("s", "skip")),
@@ -43,7 +44,10 @@ class TerminalAsker:
 
     async def ask(self, question: Question) -> Answer:
         picks = {word: choice for choice in question.choices for word in _CHOICES[choice][1]}
-        menu = [(_CHOICES[choice][1][0], _CHOICES[choice][0]) for choice in question.choices]
+        menu = [
+            (_CHOICES[choice][1][0], self.clean.line(_CHOICES[choice][0].format(question)))
+            for choice in question.choices
+        ]
         whole = self._call(question)
         shown = _folded(whole, _size().lines - len(menu) - 6)
         menu += [("v", "view the whole call")] if shown != whole else []
