@@ -19,6 +19,7 @@ from codexmcp.models.messages import Attachment, ToolDefinition
 from codexmcp.runs.context import Context
 from codexmcp.runs.report import preview
 from codexmcp.runs.steps import ActionStep
+from codexmcp.sandbox.host import NeedsSkippedValue
 from codexmcp.servers.tool import Tool
 
 Effect = Literal["reads servers", "reads the store", "adds to the store", "changes the store", "runs code"]
@@ -137,7 +138,7 @@ class Executor:
             if context.step:
                 raise
             return Observation(f"Declined: {error}", is_error=True)
-        except LimitError:
+        except LimitError, NeedsSkippedValue:
             raise
         except UsageError as error:
             return Observation(f"Error: {shorten(str(error), 2000)}", is_error=True)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,18 @@ from typing import Any
 import click
 
 from codexmcp.cli.options import complete_snippet
-from codexmcp.cli.output import read_stdin
+from codexmcp.cli.output import clean, read_stdin
 from codexmcp.core.errors import UsageError
 from codexmcp.core.secrets import Secrets
+from codexmcp.core.text import compact_json
 from codexmcp.gate.inputs import read_input
+from codexmcp.gate.presentation import Presented
+from codexmcp.gate.proposal import Write
 from codexmcp.runs.context import Context
-from codexmcp.runs.decisions import Resume, UndecidedError
+from codexmcp.runs.decisions import Resume, UndecidedError, numbers_in
 from codexmcp.runs.journal import Journals
 from codexmcp.runs.parameters import parse_pairs, schema_of, with_inputs
-from codexmcp.runs.report import call_line, replayed_failures, side_effects, unfinished_writes
+from codexmcp.runs.report import replayed_failures, side_effects, unfinished_writes, writes_made
 from codexmcp.runs.result import RunResult
 from codexmcp.runs.runner import Runner
 from codexmcp.sandbox.host import NeedsSkippedValue
@@ -40,11 +42,12 @@ def run_options[Command: Callable[..., Any]](command: Command) -> Command:
         click.option(
             "--dry-run", is_flag=True, help="Make the read-only calls, and list the others without making them."
         ),
+        click.option("--apply", metavar="RUN", help="Make exactly the writes that a dry run showed."),
         click.option("--resume", metavar="RUN", help="Continue a run. What it has done is replayed from its journal."),
         click.option(
             "--retry", metavar="CALL", multiple=True, help="On a resume, make this call again: 7, 3,4 or 1-20."
         ),
-        click.option("--skip", metavar="CALL", multiple=True, help="On a resume, go on without making this call."),
+        click.option("--skip", metavar="CALL", multiple=True, help="On a resume or an apply, go on without this call."),
     ]
     for option in reversed(options):
         command = option(command)
@@ -62,6 +65,7 @@ class RunRequest:
         json_args: str | None,
         inputs: Sequence[str],
         dry_run: bool,
+        apply: str | None,
         resume: str | None,
         retry: Sequence[str],
         skip: Sequence[str],
@@ -69,7 +73,9 @@ class RunRequest:
         has_stdin: bool = False,
     ) -> None:
         self.dry_run = dry_run
-        self._resume = Resume.of(resume, _numbers(retry), _numbers(skip))
+        self._resume = Resume.of(resume, numbers_in(retry), numbers_in(skip), apply)
+        self._skipped: list[Write] = []
+        resume = resume or apply
         self.history = Journals(home, Secrets()).read(resume) if resume else None
         latest = self.history.attempts[-1] if self.history else {}
         is_named = bool(words) and not (resume and "=" in words[0])
@@ -84,15 +90,44 @@ class RunRequest:
         self._args = with_inputs(program, args, {key: read_input(path) for key, path in files.items()})
 
     async def run(self, runner: Runner, context: Context, into: RunResult | None = None) -> RunResult:
-        return await runner.run(context, self._snippet, self._args, self._resume, dry_run=self.dry_run, into=into)
+        into = into or RunResult(None)
+        try:
+            return await runner.run(context, self._snippet, self._args, self._resume, dry_run=self.dry_run, into=into)
+        finally:
+            self._skipped = runner.skipped_writes(into) if self.dry_run else []
+
+    def preview(self, result: RunResult) -> list[str]:
+        """What a dry run would have done."""
+        if not self.dry_run or (result.error and not result.calls):
+            return []
+        count = f"{len(self._skipped)} {'call was' if len(self._skipped) == 1 else 'calls were'}"
+        lines = [f"Dry run: {count} not made."]
+        for write in self._skipped:
+            shown = Presented(write, clean.secrets.trusted)
+            if shown.is_short:
+                lines.append(f"  call {write.call}: {write.tool} {compact_json(write.arguments)}")
+            else:
+                lines += [f"  call {write.call}: {write.tool}", *shown.indented("    ")]
+        return lines
+
+    def aftermath(self, result: RunResult) -> list[str]:
+        """What the run left done or undone, and how to go on."""
+        notes = _aftermath(result, dry_run=self.dry_run)
+        is_usable = result.status == "completed" or isinstance(result.exception, NeedsSkippedValue)
+        if self._skipped and is_usable and not self._resume:
+            return [*notes, f"To make exactly these: codexmcp run --apply {result.run}"]
+        if self._resume and self._resume.applies and not (result.error or self.dry_run):
+            made = writes_made(result) if result.writes("ok") else ["No write was left to make."]
+            return made + notes
+        return notes
 
     def report(self, result: RunResult) -> list[str]:
         """How the run ended, unless it simply worked."""
-        lines = skipped_calls(result) if self.dry_run else []
+        lines = self.preview(result)
         if result.error:
             is_incomplete = self.dry_run and isinstance(result.exception, NeedsSkippedValue)
             lines.append(f"{'The preview is incomplete.' if is_incomplete else 'Error:'} {result.error}")
-        return lines + aftermath(result, dry_run=self.dry_run)
+        return lines + self.aftermath(result)
 
 
 def find_snippet(library: Library, reference: str) -> Snippet:
@@ -128,28 +163,7 @@ def _json_arguments(text: str | None) -> dict[str, Any]:
     return value
 
 
-def _numbers(texts: Sequence[str]) -> list[int]:
-    numbers: list[int] = []
-    for part in (part for text in texts for part in text.split(",")):
-        if not (found := re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)):
-            raise UsageError(f"{part!r} is not a call's number, or a range such as 1-20. See `codexmcp runs show`.")
-        if int(found[2] or found[1]) < int(found[1]):
-            raise UsageError(f"The range {part!r} runs backwards.")
-        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
-    return numbers
-
-
-def skipped_calls(result: RunResult) -> list[str]:
-    """What a dry run would have done."""
-    if result.error and not result.calls:
-        return []
-    skipped = result.writes("skipped")
-    count = f"{len(skipped)} {'call was' if len(skipped) == 1 else 'calls were'}"
-    return [f"Dry run: {count} not made.", *(f"  {call_line(call)}" for call in skipped)]
-
-
-def aftermath(result: RunResult, *, dry_run: bool) -> list[str]:
-    """What the run left done or undone, and how to go on."""
+def _aftermath(result: RunResult, *, dry_run: bool) -> list[str]:
     notes = [
         f"{line} If you find that it is missing, add: --retry {calls}" for line, calls in replayed_failures(result)
     ]

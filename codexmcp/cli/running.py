@@ -65,7 +65,7 @@ def invoke[Result](
     invocation = Invocation(
         project.settings,
         partial(_noting_runs, click.get_current_context().ensure_object(list), emit),
-        approver=Approver(asker.ask, asker.elicit) if project.interactive else None,
+        approver=Approver(asker.ask, asker.elicit, review=asker.review) if project.interactive else None,
         shows_forms=project.interactive,
         ask_trust=project.ask_trust and partial(_interruptibly, project.ask_trust),
     )

@@ -1,6 +1,6 @@
 """Whoever answers questions: a person at a terminal, an MCP client's user, a program's callback, or nobody."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,9 +9,10 @@ import anyio
 
 from codexmcp.core.errors import DeclinedError, UnansweredError
 from codexmcp.gate.budget import Budget
+from codexmcp.gate.proposal import Originals, Review
 from codexmcp.servers.tool import Elicit, Elicitation
 
-Choice = Literal["once", "run", "chat", "always", "rule", "read_only", "retry", "skip", "no"]
+Choice = Literal["once", "review", "run", "chat", "always", "rule", "read_only", "retry", "skip", "no"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Question:
     """What "run", "chat" and "always" would allow."""
     rule: str | None = None
     """What "rule" would allow from now on, such as `path=out/**`."""
+    find_originals: Callable[[], Originals] = field(default=dict, repr=False, compare=False)
+    """Reads the run's journal for what the call would replace."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,14 @@ class Answer:
     reason: str = ""
     """Goes to the model with a "no"."""
 
+    def as_error(self, what: str) -> DeclinedError:
+        return DeclinedError(f"The user declined {what}." + (f" They said: {self.reason}" if self.reason else ""))
+
 
 Ask = Callable[[Question], Awaitable[Answer | None]]
 """Gives None if it turns out that nobody can be asked."""
+Reviewer = Callable[[Review], Awaitable[Collection[int] | Answer | None]]
+"""Gives the numbers of the calls to make, or a "no"."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Approver:
     elicit: Elicit | None = None
     is_program: bool = False
     """Remedies are then worded as Python arguments, and not as flags."""
+    review: Reviewer | None = None
     _one_at_a_time: anyio.Lock = field(default_factory=anyio.Lock)
 
     @asynccontextmanager
@@ -63,8 +72,7 @@ class Approver:
         answer = await self.ask(question) if self.ask else None
         if answer and answer.choice != "no" and answer.choice in question.choices:
             return answer.choice
-        reason = f" They said: {answer.reason}" if answer and answer.reason else ""
-        error = DeclinedError(f"The user declined {question.tool}.{reason}") if answer else unanswered
+        error = answer.as_error(question.tool) if answer else unanswered
         budget.decline(error)
         raise error
 

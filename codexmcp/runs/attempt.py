@@ -18,6 +18,7 @@ from codexmcp.gate.results import beginning, excerpt, left_out
 from codexmcp.runs.decisions import Decider, Resume
 from codexmcp.runs.history import Entry, History
 from codexmcp.runs.journal import VERSION, JournalFile
+from codexmcp.runs.plan import Approvals, Pauses
 from codexmcp.runs.replay import ExactReplay, Replay
 from codexmcp.runs.result import RunResult
 from codexmcp.runs.stale_reads import Access, Rereader, take_snapshot
@@ -33,10 +34,15 @@ class Attempt:
         """`outer` is the run in which an agent began this one."""
         self.id = journal.id
         self.journal = journal
+        self.caller = reader.caller
         self.agent = reader.caller.scope.agent
         self.outer = outer
         self.dry_run = dry_run
         self.replay: Replay | None = None
+        self.approvals: Approvals | None = None
+        self.pauses = Pauses() if dry_run else None
+        self.wanted_tools: set[str] = set()
+        """Those that it has come to write with."""
         self.calls: dict[int, dict[str, Any]] = {}
         self.warnings: list[str] = []
         self.printed: dict[str, list[str]] = {"stdout": [], "stderr": []}
@@ -53,8 +59,10 @@ class Attempt:
         """Those that this attempt sent or meant to."""
         self.excerpts: dict[str, str] = {}
         self.omissions: dict[str, str] = {}
+        self._shown: Counter[str] = Counter()
+        """By stream, how much of what is yet to be printed has been shown already."""
         self._compared: Counter[str] = Counter()
-        self.has_answered = False
+        self.has_answered = self.has_read_after_skip = False
         self.answers_seen = 0
         self._reader = reader
         self._seen: list[int] = []
@@ -70,22 +78,48 @@ class Attempt:
     def is_repeat(self) -> bool:
         return isinstance(self.replay, ExactReplay)
 
+    @property
+    def left_out(self) -> list[int]:
+        """The writes that a preview showed and that a person did not want."""
+        entries = self.replay.entries if self.replay else {}
+        return [n for n in sorted(self.calls) if n in entries and entries[n].record.get("planned") is False]
+
+    def take_over(self, earlier: Attempt) -> None:
+        """After a review, what the earlier attempt said is not said again."""
+        self.warnings = earlier.warnings
+        self._shown = Counter({stream: sum(map(len, texts)) for stream, texts in earlier.printed.items()})
+
+    def note_print(self, text: str, stream: str) -> str:
+        """Gives the part of it that is new."""
+        self.printed[stream].append(text)
+        shown = self._shown[stream]
+        self._shown[stream] = max(0, shown - len(text))
+        return text[shown:]
+
     def resume(self, history: History, resume: Resume, *, is_unchanged: bool) -> None:
         self._last_call, self._last_step = max(history.steps, default=0), min([0, *history.steps])
         self._wanted_writes = any(step.get("writes") for step in history.steps.values())
-        decider, entries = Decider(self._reader.caller, self.outermost.id, resume.decisions), history.entries()
+        decider = Decider(self.caller, self.outermost.id, resume.decisions, "apply" if resume.applies else "resume")
+        entries = history.entries()
+        if any(entry.is_planned for entry in entries.values()):
+            self.pauses = Pauses()
+        if resume.applies and not self.outer:
+            shown = (call for call in history.calls.values() if call.get("planned") and call["outcome"] != "ok")
+            self.approvals = Approvals(((call["tool"], call["arguments"]) for call in shown), is_exclusive=True)
         failed_alone = history.end.get("status") == "failed" and not any(
             e.failed and e.seen == inf for e in entries.values()
         )
         self.replay = Replay(
-            entries, resume.decisions, self._reader, decider, self.note, would_fail_again=is_unchanged and failed_alone
+            entries, resume, self._reader, decider, self.note, would_fail_again=is_unchanged and failed_alone
         )
 
     def repeat(self, history: History) -> None:
         """Has the journal of a completed run answer every call."""
         self._last_call, self._last_step = max(history.steps, default=0), min([0, *history.steps])
-        decider = Decider(self._reader.caller, self.id, {})
-        self.replay = ExactReplay(history.entries(), {}, self._reader, decider, self.note, would_fail_again=False)
+        decider = Decider(self.caller, self.id, {})
+        self.replay = ExactReplay(
+            history.entries(), Resume(self.id), self._reader, decider, self.note, would_fail_again=False
+        )
 
     def begin(self, name: str | None, code: str, args: dict[str, Any], after: str | None) -> None:
         setting = {"agent": self.agent, "dry_run": self.dry_run, "version": VERSION, "after": after}
@@ -120,7 +154,7 @@ class Attempt:
         self.excerpts[tool] = excerpt(result)
         if not (is_whole or tool in self.omissions or self._compared[tool] == _MOST_COMPARED):
             self._compared[tool] += 1
-            if text := left_out(result, self._reader.caller.session.media):
+            if text := left_out(result, self.caller.session.media):
                 self.omissions[tool] = beginning(text)
 
     def catching(self, bookkeeping: Callable[[], None]) -> None:
@@ -146,7 +180,11 @@ class Attempt:
         """Tells the user, and through the run's result the model, of a likely mistake. Once is enough."""
         if problem not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
             self.warnings.append(problem)
-            self._reader.caller.span.notify(f"Warning, line {line}: {problem}" if line else f"Warning: {problem}")
+            self.caller.span.notify(f"Warning, line {line}: {problem}" if line else f"Warning: {problem}")
+
+    async def finish_writes(self) -> None:
+        if self.in_flight:
+            await asyncio.wait(self.in_flight)
 
     async def settle(self, result: RunResult) -> None:
         """Readies the journal for a resume. A cancelled run does not wait for its writes."""
@@ -160,7 +198,7 @@ class Attempt:
                 await asyncio.gather(*self.in_flight, return_exceptions=True)
         is_cancelled = result.status == "cancelled"
         # A person who ends a run at a question may have made edits meanwhile, which must not pass for its own.
-        if (is_cancelled or result.status == "declined") and self._reader.caller.budget.has_asked:
+        if (is_cancelled or result.status == "declined") and self.caller.budget.has_asked:
             return
         if self.writes and result.status != "completed":
             seconds = _CANCELLED_GRACE_SECONDS if is_cancelled else _GRACE_SECONDS

@@ -31,7 +31,7 @@ class Writes[Write: _HasTarget]:
             self.add(write)
 
     def add(self, write: Write) -> None:
-        targets = _targets(write.arguments)
+        targets = targets_of(write.arguments)
         self._all[write.server, frozenset(targets)].add(write)
         for key, target in targets.items():
             parts = target.split("/")
@@ -39,7 +39,7 @@ class Writes[Write: _HasTarget]:
                 self._naming[key, "/".join(parts[:end])].add(write)
 
     def touching(self, read: _HasTarget) -> set[Write]:
-        targets, found = _targets(read.arguments), set[Write]()
+        targets, found = targets_of(read.arguments), set[Write]()
         for (server, keys), writes in self._all.items():
             if server == read.server:
                 found |= set.intersection(*(self._naming[key, targets[key]] for key in keys & targets.keys()), writes)
@@ -51,10 +51,10 @@ class Writes[Write: _HasTarget]:
 
 
 def _shares_a_key(written: Any, asked: Any) -> bool:
-    return not _targets(written).keys().isdisjoint(_targets(asked))
+    return not targets_of(written).keys().isdisjoint(targets_of(asked))
 
 
-def _targets(arguments: Any) -> dict[str, str]:
+def targets_of(arguments: Any) -> dict[str, str]:
     """The arguments that could be the name of something, as against prose or a query."""
     scalars = ((key, str(value)) for key, value in arguments.items() if type(value) in (str, int))
     named = ((key, text) for key, text in scalars if len(text) < 1000 and ("/" in text or len(text.split()) < 4))
@@ -89,7 +89,7 @@ class Explanation:
                 (self._removable if verb == "removes" else self._replaceable).update(values)
             for key, value in fields.items():
                 others = None if _shares_a_key(fields, asked) else frozenset(_scalars(fields | {key: None}))
-                latest[tool, key, canonical_json(_targets(fields) | {key: ""})] = value, _SetValue(key, others)
+                latest[tool, key, canonical_json(targets_of(fields) | {key: ""})] = value, _SetValue(key, others)
         self._set: defaultdict[str, list[_SetValue]] = defaultdict(list)
         for value, how in latest.values():
             for text in _scalars(value):
@@ -111,7 +111,7 @@ class Explanation:
         """`place` is the keys that lead here, and the values beside them that could be a record's id."""
         if old == new or (type(new) in (str, int, float) and self._was_set(str(new), place)):
             return True
-        old, new = _parsed(old), _parsed(new)
+        old, new = parsed(old), parsed(new)
         if isinstance(new, dict) and isinstance(old, dict | None):
             old = old or {}
             place |= {str(value) for key, value in new.items() if type(value) in (str, int) and value == old.get(key)}
@@ -170,11 +170,11 @@ def is_undone(tool: str, written: dict[str, Any], asked: Any, now: Any) -> bool:
     if verb_of(tool, written) != "sets" or not _shares_a_key(written, asked):
         return False
     values = [text for key in written.keys() - asked.keys() for text in _scalars(written[key])]
-    there = "\n".join(_scalars([now, _parsed(now)]))
+    there = "\n".join(_scalars([now, parsed(now)]))
     return any(text not in there for text in values if text not in ("True", "False"))
 
 
-def _parsed(value: Any) -> Any:
+def parsed(value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             canonical_json(data := json.loads(value))

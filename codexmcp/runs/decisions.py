@@ -1,5 +1,6 @@
 """What a resume leaves to a person, and how it says so when there is nobody to ask."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,16 +17,30 @@ class Resume:
     run: str
     decisions: Mapping[int, Choice] = field(default_factory=dict)
     """Whether to retry or skip, by call number."""
+    applies: bool = False
+    """The writes that its dry run showed are approved, and no other is."""
+    continues: bool = False
+    """The run has not stopped: this is the preview for a review, or what follows the review."""
+
+    @property
+    def follows_plan(self) -> bool:
+        """Whether it must come to the very writes that a person saw."""
+        return self.applies or self.continues
 
     @classmethod
-    def of(cls, run: str | None, retry: Iterable[int] = (), skip: Iterable[int] = ()) -> Resume | None:
+    def of(
+        cls, run: str | None, retry: Iterable[int] = (), skip: Iterable[int] = (), apply: str | None = None
+    ) -> Resume | None:
+        if run and apply:
+            raise UsageError("Give a run to resume or a run to apply, not both.")
+        run = run or apply
         decisions: dict[int, Choice] = dict.fromkeys(retry, "retry")
         for number in skip:
             if decisions.setdefault(number, "skip") != "skip":
                 raise UsageError(f"Call {number} is given to both retry and skip.")
         if decisions and not run:
-            raise UsageError("Calls to retry or skip go with a run to resume.")
-        return cls(run, decisions) if run else None
+            raise UsageError("Calls to retry or skip go with a run to resume or apply.")
+        return cls(run, decisions, bool(apply)) if run else None
 
 
 class UndecidedError(UnansweredError):
@@ -45,6 +60,7 @@ class Decider:
     run: str
     """The outermost one, which is the one to resume."""
     given: Mapping[int, Choice]
+    verb: str = "resume"
 
     async def ask(self, tool: str, arguments: Any, why: str, numbers: Iterable[int], **effects: str) -> Choice:
         """`effects` says what retrying or skipping the numbered calls would do."""
@@ -54,9 +70,9 @@ class Decider:
             word: sorted(n for n in self.given.keys() - numbers if self.given[n] == word) for word in ("retry", "skip")
         }
         flags = "".join(f" {flag(word, calls, approver.is_program)}" for word, calls in kept.items() if calls)
-        how = f"run `codexmcp run --resume {self.run}{flags}`"
+        how = f"run `codexmcp run --{self.verb} {self.run}{flags}`"
         if approver.is_program:
-            how = f"resume it, keeping{flags}," if flags else "resume it"
+            how = f"{self.verb} it, keeping{flags}," if flags else f"{self.verb} it"
         options = ", or ".join(
             f"{flag(word, numbers, approver.is_program)} to {does}" for word, does in effects.items()
         )
@@ -74,6 +90,18 @@ def ranges(numbers: Iterable[int]) -> str:
     """Such as 1-3,7."""
     runs = ([n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def numbers_in(texts: Iterable[str]) -> list[int]:
+    """The reverse of `ranges`."""
+    numbers: list[int] = []
+    for part in (part for text in texts for part in text.split(",")):
+        if not (found := re.fullmatch(r"\s*(\d{1,6})(?:-(\d{1,6}))?\s*", part)):
+            raise UsageError(f"{part!r} is not a call's number, or a range such as 1-20. See `codexmcp runs show`.")
+        if int(found[2] or found[1]) < int(found[1]):
+            raise UsageError(f"The range {part!r} runs backwards.")
+        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
+    return numbers
 
 
 def brief(arguments: object) -> str:

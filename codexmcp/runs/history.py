@@ -21,7 +21,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("call", "at", "nth", "retries", "follows", "version", "attempt"), int),
     **dict.fromkeys(("name", "error", "after"), (str, _NONE)),
     **dict.fromkeys(("args", "readings", "variables", "found"), dict),
-    "time": (int, float),
+    **dict.fromkeys(("time", "pause"), (int, float)),
     "under": (int, _NONE),
     "server": (list, _NONE),
     "seen": list,
@@ -69,6 +69,8 @@ class Entry:
     """These three are lines of the journal, or 0."""
     children: list[Entry] = field(default_factory=list)
     readings: list[Any] = field(default_factory=list)
+    is_provisional: bool = False
+    """A preview came to this after it had skipped a write, so it may not hold once that is made."""
 
     @property
     def name(self) -> str:
@@ -101,6 +103,11 @@ class Entry:
         return self.writes and bool(self.outcome in ("ok", "unknown") or was_in_doubt)
 
     @property
+    def is_planned(self) -> bool:
+        """Whether it is a write that a preview skipped, and that has been neither sent nor left out since."""
+        return bool(self.record.get("planned")) and not self.record.get("sent")
+
+    @property
     def failed(self) -> bool:
         return self.outcome in ("error", "blocked", "unknown") and bool(self.record.get("error"))
 
@@ -126,6 +133,10 @@ class History:
     _lines: dict[tuple[int, str], int] = field(default_factory=dict)
     """Where a step last had each of some fields."""
     _readings: dict[int, list[Any]] = field(default_factory=dict)
+    _has_skipped: bool = False
+    _provisional: set[int] = field(default_factory=set)
+    _seen_in_preview: set[int] = field(default_factory=set)
+    """The steps whose answers only a preview has seen."""
 
     @classmethod
     def of(cls, header: Record, records: Iterable[Record]) -> History:
@@ -145,16 +156,22 @@ class History:
         )
 
     @property
+    def is_dry_run(self) -> bool:
+        """Whether it is one that has not been applied."""
+        return all(attempt["dry_run"] for attempt in self.attempts)
+
+    @property
     def calls(self) -> dict[int, Record]:
         return {number: self.steps[number] for number in sorted(self.steps) if number > ROOT}
 
     def _add(self, record: Record, line: int) -> None:
         if record["type"] == "attempt":
             self.attempts.append(record)
-            self.output, self.end = {}, {}
+            self.output, self.end, self._has_skipped = {}, {}, False
             if not record.pop("continues", False):
                 self._seen.append([])
-        self._seen[-1] += record.pop("seen", ())
+        self._seen[-1] += (seen := record.pop("seen", ()))
+        is_preview = self.attempts[-1]["dry_run"]
         if record["type"] == "output":
             self.output = record
         elif record["type"] == "end":
@@ -171,6 +188,23 @@ class History:
             if "found" in record:
                 step.setdefault("found", {}).update(record.pop("found"))
             step.update(record)
+            if "outcome" in record:
+                self._note_outcome(record, is_preview=is_preview)
+        if not is_preview:
+            self._seen_in_preview.difference_update(seen)
+
+    def _note_outcome(self, record: Record, *, is_preview: bool) -> None:
+        number = record["call"]
+        if not is_preview:
+            self._provisional.discard(number)
+            if record["outcome"] == "skipped" and "planned" in self.steps[number]:
+                self.steps[number]["planned"] = False
+            return
+        if record.get("writes") and record["outcome"] == "skipped":
+            self.steps[number]["planned"] = self._has_skipped = True
+        if self._has_skipped:
+            self._provisional.add(number)
+            self._seen_in_preview.add(number)
 
     def entries(self) -> dict[int, Entry]:
         """The steps that a resume goes by."""
@@ -178,11 +212,14 @@ class History:
         order = dict.fromkeys(number for seen in reversed(self._seen) for number in seen)
         positions = {number: position for position, number in enumerate(order)}
         entries: dict[int, Entry] = {}
+        redone = self._seen_in_preview - self._provisional
         for number in sorted(self.steps, key=abs):
             record = self.steps[number]
             if record.get("held") or not (number == ROOT or "key" in record or "arguments" in record):
                 continue
             attempt, at = self._asked.get(number, (0, 0))
+            # What a preview went on from was not this failure.
+            is_unseen = number in redone and record["outcome"] in ("error", "unknown")
             entry = Entry(
                 number,
                 record,
@@ -190,11 +227,12 @@ class History:
                 record.get("under") or ROOT,
                 record.get("nth", 0),
                 positions[self._seen[attempt][at - 1]] + 1 if at else 0,
-                positions.get(number, inf),
+                inf if is_unseen else positions.get(number, inf),
                 ended=self._lines.get((number, "outcome"), 0),
                 sent_at=self._lines.get((number, "sent"), 0),
                 snapshot_at=self._lines.get((number, "left"), 0),
                 readings=self._readings.get(number, []),
+                is_provisional=number in self._provisional,
             )
             if earlier := entries.get(record.get("retries", "")):
                 if not (record.get("sent") or entry.outcome == "ok" or (entry.failed and not earlier.writes)):

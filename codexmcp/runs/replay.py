@@ -3,11 +3,14 @@
 A step matches an entry of the same parent, name, arguments and occurrence. Whatever the journal does not answer is held
 until the replay can get no further. If every earlier write has been matched by then, the run goes on live. If not, the
 code has changed before a write that happened, and the run stops to ask.
+
+A preview's journal is replayed in the same way. The writes that it skipped are made in their places, and so are the
+reads that came after one.
 """
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Any, Literal
@@ -16,10 +19,10 @@ from codexmcp.core.errors import CodexError
 from codexmcp.core.secrets import holds_seal
 from codexmcp.gate.approver import Choice
 from codexmcp.runs.changes import Writes
-from codexmcp.runs.decisions import Decider, brief, ranges
+from codexmcp.runs.decisions import Decider, Resume, brief, ranges
 from codexmcp.runs.history import MODEL_REQUEST, Entry, made_good
 from codexmcp.runs.lockstep import Lockstep
-from codexmcp.runs.stale_reads import Rereader, StaleReads, is_repeatable
+from codexmcp.runs.stale_reads import Rereader, StaleReads, is_accepted, is_repeatable
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,7 @@ class Replay:
     def __init__(
         self,
         entries: dict[int, Entry],
-        decisions: Mapping[int, Choice],
+        resume: Resume,
         reader: Rereader,
         decider: Decider,
         note: Callable[..., None],
@@ -55,10 +58,13 @@ class Replay:
     ) -> None:
         """`note` adds fields to an entry in the journal. Code that `would_fail_again` on the old answers reads anew."""
         self.entries = entries
-        self.decisions = decisions
+        self.resume = resume
+        self.decisions = decisions = resume.decisions
         self.lockstep = Lockstep(self._on_stall)
         self.has_written = False
         """Once the run has made a new write, no old read holds."""
+        self.has_left_plan = False
+        """Once a write has failed, the replies that a model gave in a preview no longer hold."""
         self._decider = decider
         self._note = note
         self._claimed: set[Entry] = set()
@@ -74,8 +80,15 @@ class Replay:
         for entry in effects:
             if entry.outcome == "unknown" and entry.number in decisions and not entry.record.get("questioned"):
                 self._settle_doubt(entry, decisions[entry.number])
+        for entry in entries.values():
+            if entry.is_planned and decisions.get(entry.number) == "skip":
+                entry.record |= {"planned": False, "outcome": "skipped"}
+                note(entry.number, outcome="skipped")
         writes = Writes(effects)
-        self.stale_reads = StaleReads(writes, decisions, reader, decider, note)
+        self.stale_reads = StaleReads(writes, resume, reader, decider, note)
+        for entry in entries.values() if resume.follows_plan else ():
+            if entry.server and not (entry.writes or writes.touching(entry)):  # All are checked before the first write.
+                self.stale_reads.replayed(entry)
         self._again = self._to_make_again(effects, writes, would_fail_again)
         self._unmatched = {e: None for e in effects if not (e.record.get("waived") or e in self._again)}
         """The writes that happened, and that the code has yet to come to."""
@@ -90,11 +103,13 @@ class Replay:
         again = {entry for entry in entries if self.decisions.get(entry.number) == "retry" and self.can_retry(entry)}
         reads = [entry for entry in entries if entry.server and not entry.writes]
         again |= {read for read in reads if holds_seal(read.record.get("result"))}  # Its secret has changed.
+        again |= {entry for entry in entries if entry.is_planned}
+        again |= {read for read in reads if read.is_provisional and not is_accepted(read, self.decisions)}
         # A read that only writes still to be made have gone by is simply made afresh.
         made = max((write.asked for write in effects), default=0)
         wanted = max((entry.asked for entry in entries if entry.writes and not entry.had_effect), default=0)
         relied_on = {(read.name, read.key) for read in reads if read.seen < made}
-        for read in reads:
+        for read in () if self.resume.follows_plan else reads:
             is_free = made <= read.seen and (read.seen < wanted or would_fail_again)
             if is_free and (read.name, read.key) not in relied_on and not writes.touching(read):
                 again.add(read)
@@ -118,7 +133,8 @@ class Replay:
         """A finished step may be replayed `whole`. Otherwise it is made again, and what it holds is replayed."""
         entry = self._match_in_place(wanted)
         named = entry and any(self.decisions.get(each.number) == "retry" for each in _with_inner(entry))
-        return Verdict("replay" if entry and whole and _answers(entry) and not named else "make", entry)
+        is_done = entry and _answers(entry) and not (named or (entry.is_provisional and _holds_plan(entry)))
+        return Verdict("replay" if whole and is_done else "make", entry)
 
     def claim_inner(self, entry: Entry) -> list[Entry]:
         """Its answer, or a journal of its own, stands for all that went into it."""
@@ -136,7 +152,7 @@ class Replay:
     # Tool calls and model requests
 
     async def decide(self, step: object, wanted: Wanted) -> Verdict:
-        entry = self._match_in_place(wanted)
+        entry = self._match_in_place(wanted) or self._match_previewed_reply(wanted)
         if not (entry and self._is_ready(entry)):
             await self._hold(step, wanted)
             entry = wanted.entry
@@ -255,6 +271,14 @@ class Replay:
         entry = self._by_place.get((wanted.under, wanted.name, wanted.key, wanted.nth))
         return entry if entry and self._match(wanted, entry) else None
 
+    def _match_previewed_reply(self, wanted: Wanted) -> Entry | None:
+        """A model is now told that a write was made, and no longer that it was skipped. Its next reply stands."""
+        turn = self.entries.get(wanted.under)
+        if wanted.name != MODEL_REQUEST or self.has_left_plan or not (turn and _holds_plan(turn)):
+            return None
+        replies = (each for each in turn.children if each.name == MODEL_REQUEST and each.is_provisional)
+        return next((reply for reply in replies if self._match(wanted, reply)), None)
+
     def _match_elsewhere(self, wanted: Wanted) -> None:
         """Corrected code may make the same call from another place. Only at a stall can that take no other's entry."""
         if wanted.entry and wanted.entry.had_effect:
@@ -343,6 +367,10 @@ class ExactReplay(Replay):
 def _answers(entry: Entry) -> bool:
     """A failure is history once something has gone on from it. Until then it is what a resume tries again."""
     return entry.outcome in ("ok", "skipped") or (entry.failed and entry.seen != inf)
+
+
+def _holds_plan(entry: Entry) -> bool:
+    return any("planned" in each.record for each in entry.descendants())
 
 
 def _with_inner(entry: Entry) -> list[Entry]:

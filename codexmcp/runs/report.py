@@ -38,7 +38,11 @@ def unfinished_writes(result: RunResult) -> list[str]:
     words = {"error": "failed", "blocked": "refused", "unknown": "of unknown outcome", "cancelled": "never sent"}
     counts = Counter(words[call["outcome"]] for call in result.writes(*words))
     listed = ", ".join(f"{count} {word}" for word, count in counts.items())
-    return [f"Not every write was made: {listed}. See `codexmcp runs show {result.run}`."] if counts else []
+    lines = [f"Not every write was made: {listed}. See `codexmcp runs show {result.run}`."] if counts else []
+    if left_out := [call for call in result.writes("skipped") if call["call"] in result.left_out]:
+        lines.append(f"Left out by the user, whatever the snippet's output says: {_counts(left_out)}")
+        lines += [f"  {call_line(call, 160)}" for call in left_out[:_MOST_LISTED]]
+    return lines
 
 
 def replayed_failures(result: RunResult) -> list[tuple[str, str]]:

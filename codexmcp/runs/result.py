@@ -34,6 +34,8 @@ class RunResult:
     omissions: dict[str, str] = field(default_factory=dict, repr=False)
     """By tool: how a part of a result began that the snippet's value lacked."""
     stderr: str = ""
+    left_out: list[int] = field(default_factory=list)
+    """The writes that were not approved, in a review or when a dry run was applied."""
     exception: CodexError | None = field(default=None, repr=False)
 
     @classmethod

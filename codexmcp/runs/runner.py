@@ -1,8 +1,8 @@
 """Runs a snippet: checks it, starts a worker, answers its requests, and journals the whole."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -10,39 +10,39 @@ from typing import Any
 from codexmcp.catalog.catalog import Catalog
 from codexmcp.catalog.scope import Scope
 from codexmcp.config.settings import Settings
-from codexmcp.core.errors import CodexError, DeclinedError, LimitError, StoreError, ToolError, UsageError
+from codexmcp.core.errors import (
+    CodexError,
+    DeclinedError,
+    LimitError,
+    ReviewRequested,
+    StoreError,
+    ToolError,
+)
 from codexmcp.core.events import Printed, RunEnded, RunStarted, new_id
-from codexmcp.core.secrets import holds_seal
 from codexmcp.core.text import as_text
 from codexmcp.gate import audit
+from codexmcp.gate.approver import Choice
 from codexmcp.gate.budget import Budget
 from codexmcp.gate.gate import Gate
+from codexmcp.gate.proposal import Write
 from codexmcp.runs.attachments import save_shown
 from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.check import Finding, check, require_sound, sure_uses
 from codexmcp.runs.context import Context
 from codexmcp.runs.decisions import Resume
-from codexmcp.runs.history import History, made_good
-from codexmcp.runs.journal import JournalFile, Journals
-from codexmcp.runs.parameters import check_arguments, schema_of
+from codexmcp.runs.journal import Journals
+from codexmcp.runs.opening import Opened, Opener, require_arguments
+from codexmcp.runs.originals import EarlierReads
+from codexmcp.runs.plan import Approvals
 from codexmcp.runs.result import RunResult
+from codexmcp.runs.review import approved_in, review_of, with_reviews
 from codexmcp.runs.stale_reads import Rereader
 from codexmcp.runs.steps import ActionStep, WorkerStep
 from codexmcp.runs.variables import Variables, VariableStore
-from codexmcp.sandbox.host import SKIPPED, FinalAnswer, Sandbox, SnippetError
+from codexmcp.sandbox.host import SKIPPED, FinalAnswer, NeedsSkippedValue, Sandbox, SnippetError
 from codexmcp.sandbox.language.program import Program, prepare
 from codexmcp.sandbox.protocol import SKIPPED_MARK
 from codexmcp.store.library import Library, Snippet
-
-
-@dataclass(frozen=True)
-class _Opened:
-    journal: JournalFile
-    snippet: Snippet
-    args: dict[str, Any]
-    resumed: tuple[History, Resume] | None = None
-    before: Variables | None = None
-    keeps_variables: bool = False
 
 
 class Runner:
@@ -68,6 +68,7 @@ class Runner:
         self._scope_of = scope_of
         self._warn = warn
         self.variables = VariableStore(journals, sandbox, self._rereader)
+        self._opener = Opener(settings, journals, self.variables, scope_of)
 
     async def check(self, context: Context, program: Program, *, live: bool = False) -> list[Finding]:
         return await check(program, context.scope, self._catalog, live=live)
@@ -93,126 +94,55 @@ class Runner:
         dry_run = dry_run or bool(context.step and context.step.attempt.dry_run)
         async with self._place(context):
             try:
-                job = self._open(context, snippet, args, resume, run_id)
+                job = self._opener.open(context, snippet, args, resume, run_id)
                 job = replace(job, before=job.before or before, keeps_variables=keeps_variables)
             except CodexError as error:
                 return RunResult.refused(error)
-            job.journal.is_read_only = dry_run and bool(job.resumed)  # A preview must not answer a real attempt.
+            # A look at what a resume has left to do must not answer a real attempt.
+            job.journal.is_read_only = bool(dry_run and job.resumed and not job.resumed[1].continues)
             try:
-                await self._attempt(context, job, result := into or RunResult(None), dry_run=dry_run)
+                await self._run(context, job, result := into or RunResult(None), dry_run=dry_run)
             finally:
                 self._journals.close(job.journal)
                 self._gate.save_shapes()
-        if context.step and isinstance(result.exception, DeclinedError | LimitError):
+        if context.step and isinstance(result.exception, DeclinedError | LimitError | NeedsSkippedValue):
             raise result.exception  # These end the whole tree, not only an agent's snippet within it.
         return result
+
+    def skipped_writes(self, result: RunResult) -> list[Write]:
+        """What a dry run would have done."""
+        skipped = result.writes("skipped")
+        return list(map(EarlierReads(self._journals, result.run).write, skipped)) if result.run and skipped else []
 
     def _place(self, context: Context) -> AbstractAsyncContextManager[None]:
         return self._sandbox.places[context.depth].held(
             context.session, context.step.resting if context.step else nullcontext
         )
 
-    def _open(
-        self,
-        context: Context,
-        snippet: Snippet | None,
-        args: dict[str, Any] | None,
-        resume: Resume | None,
-        run_id: str | None,
-    ) -> _Opened:
-        step = context.step
-        if isinstance(step, ActionStep) and step.inner_run and step.attempt.replay:
-            # Without its own journal, its calls are matched against the copies in the outer one.
-            with suppress(UsageError, StoreError):
-                job = self._reopen(context, snippet, args, Resume(step.inner_run, step.attempt.replay.decisions))
-                step.claim_inner()
-                return job
-        if resume:
-            return self._reopen(context, snippet, args, resume)
-        if snippet is None:
-            raise UsageError("Name a snippet, or give code, or a run to resume.")
-        _require_arguments(prepare(snippet.code), args or {})
-        within = step.attempt.outermost.id if step else None
-        journal = self._journals.create(self._settings.folder, self._settings.project, within, run_id)
-        return _Opened(journal, snippet, args or {})
-
-    def _reopen(
-        self, context: Context, snippet: Snippet | None, args: dict[str, Any] | None, resume: Resume
-    ) -> _Opened:
-        journal, history = self._journals.reopen(resume.run)
+    async def _run(self, context: Context, job: Opened, result: RunResult, *, dry_run: bool) -> None:
+        """One attempt, and another after each review."""
+        outer, run = context.step, job.journal.id
+        if not outer:
+            budget = Budget(self._settings.limits, self._sandbox.places[context.depth])
+            approver = with_reviews(context.approver, self._journals, lambda: attempt)
+            context = replace(context, budget=budget, approver=approver)
+        context = replace(context, span=replace(context.span, run=run))
+        attempt = Attempt(job.journal, self._rereader(context), outer.attempt if outer else None, dry_run=dry_run)
+        context.session.runs.add(run)
+        result.run, result.after = run, job.before.run if job.before else None
         try:
-            self._require_same_world(context, history, resume)
-            latest = history.attempts[-1]
-            if latest["dry_run"]:
-                raise UsageError(f"Run {resume.run} was a dry run, which changed nothing. Start a new run instead.")
-            snippet = snippet or Snippet(latest["name"] or "", latest["code"], "", "file")
-            program = prepare(snippet.code)
-            schema = schema_of(program)
-            takes_any = schema.get("additionalProperties") is not False
-            kept = {name: value for name, value in latest["args"].items() if takes_any or name in schema["properties"]}
-            # With a syntax error the parameters are unknown, and the arguments must last until it is mended.
-            args = (kept if program.tree else latest["args"]) | (args or {})
-            if holds_seal([snippet.code, args]):
-                raise UsageError(f"Run {resume.run} held a secret that has changed. Give its code and arguments again.")
-            _require_arguments(program, args)
-            # The variables that it began with are part of its history, whatever has run since.
-            before = None
-            with suppress(UsageError, StoreError):  # Then the check says which names are missing.
-                before = self.variables.get(latest["after"]) if latest.get("after") else None
-            return _Opened(
-                journal, snippet, args, (history, resume), before if before and before.read_by(program) else None
-            )
-        except BaseException:
-            journal.file.close()
-            raise
-
-    def _require_same_world(self, context: Context, history: History, resume: Resume) -> None:
-        if history.header["folder"] != str(self._settings.folder):
-            raise UsageError(f"Run {resume.run} was made in {history.header['folder']}. Resume it from there.")
-        if (within := history.header.get("within")) and not context.step:
-            raise UsageError(f"An agent made run {resume.run} as part of run {within}. Resume that one.")
-        for call in (call for call in history.calls.values() if call.get("server")):
-            name, fingerprint = call["server"]
-            server = (self._scope_of(call["agent"]) if "agent" in call else context.scope).servers.get(name)
-            if not server.has_fingerprint(fingerprint) if server else not call.get("under"):
-                raise UsageError(
-                    f"The definition of server {name!r} has changed since run {resume.run}, so its journal may not "
-                    "hold for it. Restore the definition, or start a new run."
-                )
-            project = history.header.get("project", history.header["folder"])
-            if server and server.default_cwd == self._settings.project and project != str(server.default_cwd):
-                raise UsageError(
-                    f"Server {name!r} now starts in {server.default_cwd}, but run {resume.run} had {project} as its "
-                    "project folder. Make that the project again, with a codexmcp.json of its own, or start a new run."
-                )
-        if not context.step and (unknown := resume.decisions.keys() - history.calls.keys()):
-            raise UsageError(f"Run {resume.run} has no call {min(unknown)}. See `codexmcp runs show {resume.run}`.")
-        for failed, later in made_good(history.entries().values() if resume.decisions else ()).items():
-            if resume.decisions.get(failed.number) == "retry":
-                raise UsageError(
-                    f"Call {failed.number} failed, but call {later.number} then sent the same and succeeded. "
-                    "Resume without retrying it, or it would be made twice."
-                )
-
-    async def _attempt(self, context: Context, job: _Opened, result: RunResult, *, dry_run: bool) -> None:
-        outer = context.step
-        budget = context.budget if outer else Budget(self._settings.limits, self._sandbox.places[context.depth])
-        context = replace(context, budget=budget, span=replace(context.span, run=job.journal.id))
-        rereader = self._rereader(context)
-        attempt = Attempt(job.journal, rereader, outer.attempt if outer else None, dry_run=dry_run)
-        context.session.runs.add(attempt.id)
-        result.run, result.after = attempt.id, job.before.run if job.before else None
-        try:
-            attempt.begin(job.snippet.name or None, job.snippet.code, job.args, result.after)
+            _begin(attempt, job)
             if isinstance(outer, ActionStep):
-                outer.begins_run(attempt.id)
-            if job.resumed:
-                latest = job.resumed[0].attempts[-1]
-                attempt.resume(
-                    *job.resumed, is_unchanged=(latest["code"], latest["args"]) == (job.snippet.code, job.args)
-                )
-            async with nullcontext() if outer else budget.timed(), WorkerStep.root(attempt, outer) as worker:
-                result.result = await self._execute(replace(context, step=worker), job.snippet, job.args, job)
+                outer.begins_run(run)
+            with _announced(context, job.snippet, job.args) as inner:
+                while True:
+                    try:
+                        result.result = await self._attempt(inner, attempt, job)
+                        break
+                    except ReviewRequested:
+                        if outer:
+                            raise
+                    attempt = await self._review(inner, attempt, job)
         except CodexError as error:
             result.status, result.error = error.status, str(error)
             # Its frames hold the calls' arguments, in a cycle that would keep them until the collector came.
@@ -226,6 +156,43 @@ class Runner:
             finally:
                 self._finish(context, attempt, result)
 
+    async def _attempt(self, context: Context, attempt: Attempt, job: Opened) -> Any:
+        outer = context.step
+        async with nullcontext() if outer else context.budget.timed(), WorkerStep.root(attempt, outer) as worker:
+            return await self._execute(replace(context, step=worker), job.snippet, job.args, job)
+
+    async def _review(self, context: Context, asking: Attempt, job: Opened) -> Attempt:
+        """Previews the rest of the run and asks about it. Gives the attempt that makes what was approved."""
+        await asking.finish_writes()
+        context.budget.declined = None
+        unseen = context.emitting_to(lambda event: None)
+        resume = (
+            replace(asking.replay.resume, decisions=asking.replay.decisions) if asking.replay else Resume(asking.id)
+        )
+        resume, failure = replace(resume, continues=True), None
+        preview = self._continuation(unseen, job, resume, dry_run=True)
+        try:
+            await self._attempt(unseen, preview, replace(job, leaves_variables=False))
+        except DeclinedError:
+            raise
+        except CodexError as error:
+            failure = error
+        review = review_of(preview, failure, self._journals)
+        approved = await approved_in(review, preview) if review.writes else ()
+        left_out: dict[int, Choice] = {write.call: "skip" for write in review.writes if write.call not in approved}
+        resume = replace(resume, decisions={**resume.decisions, **left_out})
+        attempt = self._continuation(context, job, resume, dry_run=False)
+        writes = ((write.tool, write.arguments) for write in review.writes if write.call in approved)
+        attempt.approvals = Approvals(writes, is_exclusive=resume.applies)
+        attempt.take_over(asking)
+        return attempt
+
+    def _continuation(self, context: Context, job: Opened, resume: Resume, *, dry_run: bool) -> Attempt:
+        job.journal.flush()
+        attempt = Attempt(job.journal, self._rereader(context), None, dry_run=dry_run)
+        _begin(attempt, replace(job, resumed=(self._journals.read(resume.run), resume)))
+        return attempt
+
     def _rereader(self, context: Context) -> Rereader:
         return Rereader(self._gate, self._catalog, context, self._scope_of)
 
@@ -234,6 +201,7 @@ class Runner:
         result.warnings = attempt.warnings
         result.calls = [attempt.calls[number] for number in sorted(attempt.calls)]
         result.replayed_failures, result.is_answer = attempt.replayed_failures, attempt.has_answered
+        result.left_out = attempt.left_out
         result.excerpts, result.omissions = attempt.excerpts, attempt.omissions
         result.unreached_writes = [
             {"call": entry.number, "tool": entry.name, "outcome": entry.outcome, "arguments": entry.arguments}
@@ -249,32 +217,30 @@ class Runner:
                 context.span.notify(str(error))
 
     async def _execute(
-        self, context: Context, snippet: Snippet, args: dict[str, Any], job: _Opened | None = None
+        self, context: Context, snippet: Snippet, args: dict[str, Any], job: Opened | None = None
     ) -> Any:
         """`job` is None for a snippet that another runs."""
         worker, span = context.step, context.span
         assert isinstance(worker, WorkerStep)
-        event, started, attempt = new_id(), perf_counter(), worker.attempt
-        inner = context.within(event).deeper()
+        attempt = worker.attempt
 
         def on_print(text: str, stream: str) -> None:
-            attempt.printed[stream].append(text)
-            span.emit(Printed(new_id(), event, text, stream))
+            if fresh := attempt.note_print(text, stream):
+                span.emit(Printed(new_id(), span.id, fresh, stream))
 
-        span.emit(RunStarted(event, span.id, attempt.id, snippet.name or None, snippet.code, args))
-        ended = RunEnded(event, span.id, attempt.id, "cancelled", None, 0)
         try:
             program = prepare(snippet.code)
             if job and job.before:
                 program = replace(
                     program, undefined=tuple(u for u in program.undefined if u[0] not in job.before.names)
                 )
-            await self._get_ready(inner, attempt, program)
+            await self._get_ready(context, attempt, program)
             if context.session.is_job:
                 self._library.mark_in_use(snippet)
-            run = partial(self._sandbox.run, program, args, partial(context.answer, inner), on_print, worker)
+            run = partial(self._sandbox.run, program, args, partial(context.answer, context), on_print, worker)
             if job and (job.before or job.keeps_variables):
-                value = await self.variables.run(inner, attempt.id, program, job.before, run)
+                kept_as = attempt.id if job.leaves_variables else None
+                value = await self.variables.run(context, kept_as, program, job.before, run)
             else:
                 value = await run(None)
             attempt.raise_late_failure()
@@ -282,15 +248,9 @@ class Runner:
                 value, attempt.has_answered = value.value, not worker.parent
             if attempt.replay and not worker.parent:
                 await attempt.replay.finish()
-            ended.status = "completed"
-        except CodexError as error:
-            ended.status, ended.error = error.status, str(error)
-            raise
         finally:
             if missing := ", ".join(self._sandbox.missing_layers):
                 self._warn(f"Snippets run without these sandbox layers here: {missing}. See `codexmcp doctor`.")
-            ended.seconds = perf_counter() - started
-            span.emit(ended)
         return value
 
     async def _get_ready(self, context: Context, attempt: Attempt, program: Program) -> None:
@@ -313,23 +273,47 @@ class Runner:
         step = context.step
         assert step
         try:
-            ran = step.past.record.get("code") if step.past and step.attempt.is_repeat else None
+            replay = step.attempt.replay
+            is_exact = replay and (step.attempt.is_repeat or replay.resume.follows_plan)
+            ran = step.past.record.get("code") if step.past and is_exact else None
             snippet = Snippet(name, ran, "", "file") if ran else self._library.get(name)
             step.attempt.note(step.number, code=snippet.code)
             program = prepare(snippet.code)
-            _require_arguments(program, args)
+            require_arguments(program, args)
             await self._require_sound(context, program)
         except CodexError as error:
             raise ToolError(f"run_snippet({name!r}): {error}", kind="arguments") from None
         try:
             async with self._place(context):
-                value = await self._execute(context, snippet, args)
+                with _announced(context, snippet, args) as inner:
+                    value = await self._execute(inner, snippet, args)
         except SnippetError as error:
             raise ToolError(f"Snippet {name!r} failed: {error}", kind="tool") from None
         # A placeholder leaves its worker as text, which the caller must not mistake for a result.
         return SKIPPED if step.attempt.skipped_on and SKIPPED_MARK in as_text(value) else value
 
 
-def _require_arguments(program: Program, args: dict[str, Any]) -> None:
-    if program.tree:  # Otherwise the check reports the syntax error, which is the real cause.
-        check_arguments(program, args)
+def _begin(attempt: Attempt, job: Opened) -> None:
+    attempt.begin(job.snippet.name or None, job.snippet.code, job.args, job.before.run if job.before else None)
+    if job.resumed:
+        latest = job.resumed[0].attempts[-1]
+        attempt.resume(*job.resumed, is_unchanged=(latest["code"], latest["args"]) == (job.snippet.code, job.args))
+
+
+@contextmanager
+def _announced(context: Context, snippet: Snippet, args: dict[str, Any]) -> Iterator[Context]:
+    """Emits the start and the end of a snippet, and gives the context for what happens between."""
+    event, started, span = new_id(), perf_counter(), context.span
+    assert span.run
+    inner = context.within(event).deeper()
+    span.emit(RunStarted(event, span.id, span.run, snippet.name or None, snippet.code, args))
+    ended = RunEnded(event, span.id, span.run, "cancelled", None, 0)
+    try:
+        yield inner
+        ended.status = "completed"
+    except CodexError as error:
+        ended.status, ended.error = error.status, str(error)
+        raise
+    finally:
+        ended.seconds = perf_counter() - started
+        span.emit(ended)

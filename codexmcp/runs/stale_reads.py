@@ -25,7 +25,7 @@ from codexmcp.gate.gate import Gate
 from codexmcp.gate.media import Media
 from codexmcp.gate.results import value_of
 from codexmcp.runs.changes import Explanation, Writes, is_undone, mentions
-from codexmcp.runs.decisions import Decider, brief, ranges
+from codexmcp.runs.decisions import Decider, Resume, brief, ranges
 from codexmcp.runs.history import Entry
 from codexmcp.runs.verbs import has_command, verb_of
 from codexmcp.sandbox.host import SKIPPED
@@ -119,13 +119,13 @@ class StaleReads:
     def __init__(
         self,
         writes: Writes[Entry],
-        decisions: Mapping[int, Choice],
+        resume: Resume,
         reader: Rereader,
         decider: Decider,
         note: Callable[..., None],
     ) -> None:
         self._writes = writes
-        self._decisions = decisions
+        self._resume = resume
         self._reader = reader
         self._decider = decider
         self._note = note
@@ -135,8 +135,14 @@ class StaleReads:
         self._lock = anyio.Lock(fast_acquire=True)
 
     def replayed(self, entry: Entry) -> None:
-        if entry.server and (entry.outcome == "ok" or (entry.outcome == "error" and not entry.writes)):
+        if not (entry.server and (entry.outcome == "ok" or (entry.outcome == "error" and not entry.writes))):
+            return
+        # A review gives others time for edits. It is no reason to doubt what the run's own writes have changed.
+        if not (self._resume.continues and (entry.writes or self._is_overwritten(entry))):
             self._unchecked[entry.name, entry.key, entry.attempt] = entry
+
+    def _is_overwritten(self, read: Entry) -> bool:
+        return any(write.ended > read.ended for write in self._writes.touching(read))
 
     async def permit(self, write: Call) -> bool:
         """Whether to make the write. With nobody to ask, a stale read stops the run."""
@@ -157,9 +163,7 @@ class StaleReads:
         if entry.writes and not await self._may_have_read(entry, write):
             return
         now = await self._reader.read(agent, entry.name, entry.arguments)
-        # A skip counts only for a read that has been reported, not for one that merely falls within a range.
-        is_accepted = entry.record.get("changed") and self._decisions.get(entry.number) == "skip"
-        if is_accepted or (now is not SKIPPED and self._is_as_left(entry, now)):
+        if is_accepted(entry, self._resume.decisions) or (now is not SKIPPED and self._is_as_left(entry, now)):
             self._accept(entry, now)
         else:
             self._stale[entry] = now
@@ -205,11 +209,17 @@ class StaleReads:
         why += f" Also in doubt: call {ranges(entry.number for entry in others)}." if others else ""
         if any(now is not SKIPPED and now == _value(entry) for entry, now in self._stale.items()):
             why += " No resume makes a completed write again: to have it redone, start a new run."
+        why += " To see what would be written now, make a new dry run." * self._resume.applies
         effects = {"skip": "go on from what was read then"}
         if all(map(is_repeatable, self._stale)):
             caution = ", if it only reads," if any(entry.writes for entry in self._stale) else ""
             effects = {"retry": f"read again{caution} and go on from that", **effects}
         return await self._decider.ask(write.tool, write.arguments, why, [e.number for e in self._stale], **effects)
+
+
+def is_accepted(read: Entry, decisions: Mapping[int, Choice]) -> bool:
+    """A skip counts only for a read that has been reported, not for one that merely falls within a range."""
+    return bool(read.record.get("changed")) and decisions.get(read.number) == "skip"
 
 
 def is_repeatable(read: Entry) -> bool:

@@ -70,6 +70,8 @@ class Step:
             self.close()
 
     def open(self) -> None:
+        if self.is_listed and self.attempt.pauses:
+            self.attempt.pauses.call_began()
         if self._lockstep:
             self._lockstep.busy(self)
             if self.parent and not self.parent.is_worker:
@@ -78,6 +80,8 @@ class Step:
 
     def close(self) -> None:
         self._is_open, parent = False, self.parent
+        if self.is_listed and self.attempt.pauses:
+            self.attempt.pauses.call_ended()
         if parent and not parent.is_worker:
             parent._unseen.append(self)
         if self._lockstep:

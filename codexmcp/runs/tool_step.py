@@ -22,6 +22,7 @@ class ToolStep(Step, Journal):
     _is_settled = _is_described = False
     _is_held = True
     _retries: int | None = None
+    _pause = 0.0
     _copy: ToolStep | None = None
 
     async def replay(self, call: Call) -> bool:
@@ -35,6 +36,8 @@ class ToolStep(Step, Journal):
                 self._settle(call, verdict)
                 return True
         self._number(call)
+        if attempt.pauses:
+            await self._keep_pace(attempt.pauses.take())
         if self.outer_step:
             copy = self._copy = ToolStep.under(self.outer_step, self.name, self.arguments)
             copy.number, copy._retries = self.number, self._retries
@@ -43,10 +46,18 @@ class ToolStep(Step, Journal):
         self._is_held = False
         return is_answered
 
+    async def _keep_pace(self, idle: float) -> None:
+        pause = self.past.record.get("pause", 0) if self.past and not self.past.record.get("sent") else 0
+        if self.attempt.dry_run:
+            self._pause = idle if self.attempt.skipped_on and not self.attempt.outer else 0
+        elif pause > idle:
+            await asyncio.sleep(pause - idle)
+
     def _number(self, call: Call) -> None:
         """A call that is sent again gets a new number, so that a decision on the old one is not used twice."""
         past = self.past
-        call.is_repeat |= bool(past and not past.writes and past.seen != inf)
+        if past and self.attempt.replay:
+            call.is_repeat |= self.attempt.replay.resume.continues or (not past.writes and past.seen != inf)
         if past and not (past.record.get("sent") or past.outcome in ("ok", "error")):
             self.number = past.number
         elif self.number is None:
@@ -72,10 +83,16 @@ class ToolStep(Step, Journal):
         self.attempt.correct_copies(self.past)
 
     async def permits_write(self, call: Call) -> bool:
-        replay = self.attempt.replay
-        if replay and not await replay.stale_reads.permit(call):
+        attempt, replay = self.attempt, self.attempt.replay
+        attempt.wanted_tools.add(call.tool)
+        is_for_review = replay and replay.resume.continues and attempt.dry_run
+        if replay and not (is_for_review or await replay.stale_reads.permit(call)):
             return False
-        return (not self._copy or await self._copy.permits_write(call)) and not self.attempt.dry_run
+        if (self._copy and not await self._copy.permits_write(call)) or attempt.dry_run:
+            return False
+        if attempt.approvals:
+            await attempt.approvals.grant(attempt.caller, call)
+        return True
 
     def warn(self, span: Span, problem: str) -> None:
         self.attempt.warn(problem)
@@ -107,6 +124,8 @@ class ToolStep(Step, Journal):
             self._record_end(call)
             if call.writes and call.canonical:
                 attempt.writes[self] = call.outcome
+        if attempt.replay and call.writes and call.error:
+            attempt.replay.has_left_plan = True
         if call.result:
             attempt.note_result(self.name, call.result, is_whole=call.is_raw)
         if call.outcome == "skipped":
@@ -114,6 +133,7 @@ class ToolStep(Step, Journal):
         elif self.server and not call.writes and call.canonical and (call.result or call.error):
             attempt.reads[self.name, call.canonical, self.past.attempt if self.past and self._is_settled else 0] = self
             if attempt.dry_run and self.server in attempt.skipped_on:
+                attempt.has_read_after_skip = True
                 attempt.warn(f"{self.name} read from {self.server!r} after a skipped write, so a real run may differ.")
         if self._copy:
             self._copy.ended(call)
@@ -148,6 +168,8 @@ class ToolStep(Step, Journal):
             record["nth"] = self._nth
         if self.agent:
             record["agent"] = self.agent
+        if self._pause:
+            record["pause"] = self._pause
         if self._is_held:
             record["held"] = True
         elif self.past and self.past.number == self.number:

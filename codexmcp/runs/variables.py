@@ -87,13 +87,13 @@ class VariableStore:
     async def run(
         self,
         context: Context,
-        run: str,
+        run: str | None,
         program: Program,
         before: Variables | None,
         run_in: Callable[[Worker], Awaitable[Any]],
     ) -> Any:
-        """Has the program run in a worker that holds the variables of `before`, and keeps those that it leaves."""
-        after = Variables.left_by(run, program, before)
+        """Has the program run in a worker that holds the variables of `before`, and keeps them as those of `run`."""
+        after = Variables.left_by(run or "", program, before)
         kept = self._sandbox.take_kept(before.run, after.modules) if before else None
         worker = kept or self._sandbox.take_worker(after.modules, lasts=True)
         try:
@@ -103,8 +103,11 @@ class VariableStore:
         except BaseException:
             worker.close()
             raise
-        self._sandbox.keep(run, worker)
-        self._add(after)
+        if run:
+            self._sandbox.keep(run, worker)
+            self._add(after)
+        else:
+            worker.close()
         return value
 
     async def _replay(self, context: Context, earlier: Variables, worker: Worker) -> None:

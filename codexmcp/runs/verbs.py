@@ -1,4 +1,4 @@
-"""Guesses what a call does from its words, for a resume that has nothing else to go by."""
+"""Guesses what a call does from its words, where there is nothing else to go by."""
 
 import re
 from typing import Any, Literal
@@ -29,6 +29,15 @@ def has_command(arguments: dict[str, Any]) -> bool:
     return any(isinstance(arguments.get(key), str) for key in _COMMAND_KEYS)
 
 
+def verbs_in(tool: str) -> list[Verb]:
+    """All those of its name, as in `create_or_update_file`."""
+    return _verbs(tool.rpartition("__")[2])
+
+
 def _first_verb(text: str) -> Verb | None:
+    return next(iter(_verbs(text)), None)
+
+
+def _verbs(text: str) -> list[Verb]:
     words = (word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", text))
-    return next((_VERBS[word] for word in words if word in _VERBS), None)
+    return [_VERBS[word] for word in words if word in _VERBS]

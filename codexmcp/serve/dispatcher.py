@@ -117,7 +117,8 @@ class Dispatcher:
         if shows_forms or shows_pages:
             show = call.pause if request.protocol_version in MODERN_PROTOCOL_VERSIONS else partial(_ask_now, request)
             asker = FormAsker(show, self._invocation.secrets.trusted, self._has_many_clients, shows_forms, shows_pages)
-            context = replace(context, approver=Approver(asker.ask if shows_forms else None, asker.elicit))
+            approver = Approver(asker.ask if shows_forms else None, asker.elicit, review=asker.review)
+            context = replace(context, approver=approver)
         call.task = asyncio.create_task(self._tools.call(context, *call.asked_for))
         self._tasks.add(call.task)
         call.task.add_done_callback(self._tasks.discard)

@@ -1,20 +1,26 @@
 """Puts a run's questions, and those of the servers that it calls, to the client's user as forms."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from mcp import types
 
+from codexmcp.core.errors import UsageError
 from codexmcp.core.secrets import Secrets
-from codexmcp.core.text import compact_json, printable, shorten
+from codexmcp.core.text import printable, shorten
 from codexmcp.gate.approver import Answer, Choice, Question
+from codexmcp.gate.presentation import Presented, grouped
+from codexmcp.gate.proposal import Review, Write
+from codexmcp.runs.decisions import numbers_in
 from codexmcp.servers.tool import Elicitation
 
 Form = types.ElicitRequestFormParams
 Page = types.ElicitRequestURLParams
 _MEANINGS: dict[Choice, str] = {
     "once": "make this call",
+    "review": "see all the writes that are left, and answer once",
     "run": "allow {0.subject} until the snippet ends",
     "chat": "allow {0.subject} until codexmcp stops",
     "always": "always allow {0.subject}",
@@ -24,7 +30,9 @@ _MEANINGS: dict[Choice, str] = {
     "skip": "go on without it",
     "no": "stop",
 }
+_REASON = {"type": "string", "title": "If not, why", "description": "The model reads this."}
 _VALUE_CHARS = 4000
+_DETAIL_CHARS = 20_000
 
 
 def can_show_forms(capabilities: types.ClientCapabilities | None) -> bool:
@@ -53,10 +61,10 @@ class FormAsker:
         meanings = printable(self.secrets.mask(meanings))
         fields = {
             "choice": {"type": "string", "title": "Go ahead?", "description": meanings, "enum": choices, **default},
-            "reason": {"type": "string", "title": "If not, why", "description": "The model reads this."},
+            "reason": _REASON,
         }
-        mask = self.secrets.mask_data
-        message = _wording(replace(question, why=mask(question.why), arguments=mask(question.arguments)))
+        write = Presented(Write(0, question.tool, question.arguments, question.find_originals()), self.secrets)
+        message = "\n".join([printable(self.secrets.mask(question.why)), *_within_limits(write)])
         reply = await self.show(Form(message=message, requested_schema={"type": "object", "properties": fields}))
         if reply is None:
             return None
@@ -64,6 +72,26 @@ class FormAsker:
         wanted = given.get("choice") or default.get("default") if reply.action == "accept" else "no"
         choice = next((choice for choice in choices if choice == wanted), None)
         return Answer(choice or "no", shorten(str(given.get("reason") or ""), 1000))
+
+    async def review(self, review: Review) -> set[int] | Answer | None:
+        writes = [Presented(write, self.secrets) for write in review.writes]
+        message, complaint = _summary(writes, [printable(self.secrets.mask(each)) for each in review.caveats]), ""
+        fields = {
+            "choice": {"type": "string", "title": "Make these writes?", "enum": ["yes", "no"], "default": "yes"},
+            "leave_out": {"type": "string", "title": "Except for these calls", "description": "Such as 3 or 2-5,9."},
+            "reason": _REASON,
+        }
+        schema = {"type": "object", "properties": fields}
+        while reply := await self.show(Form(message=complaint + message, requested_schema=schema)):
+            given = reply.content or {}
+            if reply.action != "accept" or given.get("choice", "yes") != "yes":
+                return Answer("no", shorten(str(given.get("reason") or ""), 1000))
+            calls = {write.call for write in writes}
+            with suppress(UsageError):
+                if (left_out := set(numbers_in(str(given.get("leave_out") or "").replace(",", " ").split()))) <= calls:
+                    return calls - left_out
+            complaint = "Nothing was done. To leave calls out, give their numbers from this list.\n"
+        return None
 
     async def elicit(self, form: Elicitation) -> dict[str, Any] | None:
         message = printable(self.secrets.mask(f"The server {form.server!r} asks: {form.message}"))
@@ -78,11 +106,28 @@ class FormAsker:
         return dict(reply.content or {}) if reply and reply.action == "accept" else None
 
 
-def _wording(question: Question) -> str:
-    """The question for a person. Each value is cut by itself, so that a long one cannot hide the next."""
-    lines = [question.why]
-    for name, value in question.arguments.items():
-        text = compact_json(value)
-        hidden = f"… and {len(text) - _VALUE_CHARS:,} more characters" if len(text) > _VALUE_CHARS else ""
-        lines.append(f"  {name if name.isidentifier() else compact_json(name)}: {text[:_VALUE_CHARS]}{hidden}")
-    return printable("\n".join(lines))
+def _within_limits(write: Presented) -> list[str]:
+    """Each argument is cut by itself, so that a long one cannot hide the next."""
+    texts = ("\n".join(f"  {line}" for line in part) for part in write.parts())
+    return [
+        text
+        if len(text) <= _VALUE_CHARS
+        else f"{text[:_VALUE_CHARS]}… and {len(text) - _VALUE_CHARS:,} more characters"
+        for text in texts
+    ]
+
+
+def _summary(writes: list[Presented], caveats: list[str]) -> str:
+    """Every write in brief, and then as many in full as a form has room for."""
+    lines = [f"Writes to review: {len(writes):,}", *caveats]
+    for group in grouped(writes):
+        lines += [group.heading[0], *(f"  {line}" for line in group.heading[1:])]
+        lines += [f"  call {call}: {text}" for call, text in group.rows.items()]
+    room = _DETAIL_CHARS
+    for index, write in enumerate(writes):
+        if room < 0:
+            lines += ["", f"{len(writes) - index:,} more are not shown in full."]
+            break
+        lines += (whole := ["", f"call {write.call}: {write.tool}", *_within_limits(write)])
+        room -= sum(map(len, whole))
+    return "\n".join(lines)

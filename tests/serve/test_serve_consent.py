@@ -144,3 +144,17 @@ async def test_a_servers_address_reaches_the_clients_user(configure, mode, shows
     async with connect(mode=mode, elicitation_callback=accept, elicitation_capabilities=offered) as client:
         assert "accept" in said(await execute(client, f"call_mcp_tool('rough__ask', {{'url': {url!r}}})"))
     assert [url in (each.url if shows_pages else each.message) for each in questions] == [True]
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_one_form_carries_the_review(era):
+    forms, replies = [], [{"choice": "review"}, {"leave_out": "b"}, {"choice": "yes", "leave_out": "2"}]
+
+    async def user(context, form):
+        forms.append(form.message)
+        return types.ElicitResult(action="accept", content=replies.pop(0))
+
+    async with connect(mode=era, elicitation_callback=user) as client:
+        assert "Left out by the user" in said(await execute(client, appending(*"abcdefghijklm")))
+    assert "13 × demo__append" in forms[1] and 'call 13: line: "m"' in forms[1] and "Nothing was done" in forms[2]
+    assert written() == list("acdefghijklm")

@@ -45,11 +45,20 @@ class Ledger:
 class Rig(Invocation):
     """`answers` are given to questions in turn. With None, there is nobody to ask."""
 
-    def __init__(self, answers=None, **options):
+    def __init__(self, answers=None, reviews=False, **options):
         self.events, self.questions, self.answers, self.session = [], [], answers, Session()
-        super().__init__(
-            load_settings(**options), self.events.append, approver=Approver(None if answers is None else self._answer)
-        )
+        self.reviews = []
+        approver = Approver(None if answers is None else self._answer, review=self._review if reviews else None)
+        super().__init__(load_settings(**options), self.events.append, approver=approver)
+
+    async def _review(self, review):
+        """Its answer is a function of the review, or the places of the writes to leave out."""
+        self.reviews.append(review)
+        answer = self.answers.pop(0)
+        answer = answer(review) if callable(answer) else answer
+        if isinstance(answer, list):
+            return {write.call for place, write in enumerate(review.writes) if place not in answer}
+        return answer
 
     async def _answer(self, question):
         self.questions.append(question)
@@ -63,6 +72,9 @@ class Rig(Invocation):
         return await self.runner.run(
             context, snippet, args, resume and Resume(resume, decisions or {}), dry_run=dry_run
         )
+
+    async def apply(self, run, decisions=None):
+        return await self.runner.run(self.context(None, self.session), None, None, Resume(run, decisions or {}, True))
 
     async def value(self, code, **options):
         result = await self.run(code, **options)

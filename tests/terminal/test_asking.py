@@ -152,7 +152,7 @@ def test_a_huge_argument_is_folded_hides_no_other_and_cannot_fake_the_prompt(run
     job.see("view the whole call", 2)
     whole = job.text.split(ASKED)[2].partition("\n  y  once")[0].split("\n")[1:]
     assert all(each.startswith("  │ ") for each in whole)
-    assert "".join(f"<{n}>" for n in range(300)) in "".join(each[4:] for each in whole)
+    assert "".join(f"<{n}>" for n in range(300)) in "".join(each[10:] for each in whole)
     job.press("\x03")
     assert job.ended() == 130
     assert "\x1b[2J" not in job.raw

@@ -7,7 +7,9 @@ from codexmcp.cli.output import local_time, write, write_json, write_listing
 from codexmcp.config.paths import Locations
 from codexmcp.core.secrets import Secrets
 from codexmcp.core.text import as_text, compact_json, shorten
+from codexmcp.gate.presentation import Presented
 from codexmcp.runs.journal import Journals
+from codexmcp.runs.originals import EarlierReads
 
 
 @click.group()
@@ -44,7 +46,7 @@ def show(run: str, as_json: bool) -> None:
         "folder": history.header["folder"],
         "agent": latest["agent"],
         "attempts": len(history.attempts),
-        "dry_run": latest["dry_run"],
+        "dry_run": history.is_dry_run,
         "args": latest["args"],
         "result": history.output.get("result"),
         "stdout": history.output.get("stdout", ""),
@@ -59,8 +61,12 @@ def show(run: str, as_json: bool) -> None:
         if value not in (None, "", {}, False)
     ]
     lines += ["", latest["code"].rstrip(), ""]
+    reads = EarlierReads(journals, run, history)
     for call in history.calls.values():
-        what = f"{call['tool']} {shorten(compact_json(call.get('arguments', {})), 200)}"
+        write_shown = Presented(reads.write(call), Secrets()) if call.get("writes") else None
+        in_full = write_shown.indented(" " * 8) if write_shown and not write_shown.is_short else []
+        what = call["tool"] if in_full else f"{call['tool']} {shorten(compact_json(call.get('arguments', {})), 200)}"
         what += f"  (call {call['retries']} again)" if call.get("retries") else ""
         lines.append(f"{call['call']:>4}  {call['outcome']:<9} {'write' if call.get('writes') else '':<5}  {what}")
+        lines += in_full
     write("\n".join(lines).rstrip() + "\n")

@@ -15,7 +15,7 @@ import click
 from codexmcp.agent.chat import ChatSession
 from codexmcp.agent.extension import Extension, Function, parameters_of
 from codexmcp.catalog.signature import summary
-from codexmcp.cli.run_request import RunRequest, aftermath, run_options, skipped_calls
+from codexmcp.cli.run_request import RunRequest, run_options
 from codexmcp.cli.terminal.views import View
 from codexmcp.cli.terminal.wording import counted, usage_line
 from codexmcp.config.agents import DEFAULT_AGENT, ORCHESTRATOR
@@ -156,7 +156,7 @@ class Commands:
 
     async def _run(self, text: str) -> None:
         given, invocation = self._parse("/run", _RUN_PARAMETERS, text), self._invocation
-        if given["words"][:1] == ("-",) or not (given["words"] or given["resume"]):
+        if given["words"][:1] == ("-",) or not (given["words"] or given["resume"] or given["apply"]):
             raise UsageError(f"/run takes a snippet's name or a .py file. Usage: /run {self._all['/run'].usage}")
         request = RunRequest(invocation.library, invocation.settings.home, **given)
         try:
@@ -167,12 +167,12 @@ class Commands:
         for value in (result.stderr or None, result.stdout or None, result.result):
             if value is not None:
                 self._view.output(as_text(value))
-        for line in skipped_calls(result) if request.dry_run else ():
+        for line in request.preview(result):
             self._view.note(line)
         if error := result.exception:
-            error.args = ("\n".join([str(result.error), *aftermath(result, dry_run=request.dry_run)]),)
+            error.args = ("\n".join([str(result.error), *request.aftermath(result)]),)
             raise error
-        for line in aftermath(result, dry_run=request.dry_run):
+        for line in request.aftermath(result):
             self._view.warn(line)
 
     async def _save(self, text: str) -> None:

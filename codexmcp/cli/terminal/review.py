@@ -1,0 +1,101 @@
+"""Pages through all the writes of a run: first counted and grouped, and then each in full."""
+
+import re
+from collections.abc import Iterator
+from itertools import batched, chain, islice
+
+from codexmcp.cli.terminal.keyboard import Lines
+from codexmcp.cli.terminal.panel import Panel
+from codexmcp.cli.terminal.wording import counted
+from codexmcp.core.errors import UsageError
+from codexmcp.core.text import matches
+from codexmcp.gate.approver import Answer
+from codexmcp.gate.presentation import Line, Presented, grouped
+from codexmcp.gate.proposal import Review
+from codexmcp.runs.decisions import numbers_in, ranges
+
+_MENU_ROWS = 8
+
+
+class ReviewPager:
+    """Writes are numbered from 1 here, which is less to type than their numbers as calls."""
+
+    def __init__(self, panel: Panel, review: Review) -> None:
+        self._panel = panel
+        self._review = review
+        self._writes = dict(enumerate((Presented(write, panel.clean.secrets) for write in review.writes), 1))
+        self._left_out: set[int] = set()
+        self._unread: Iterator[str] = iter(())
+
+    async def ask(self, lines: Lines) -> set[int] | Answer:
+        summary = list(self._summary())
+        room = max(self._panel.height - _MENU_ROWS, 4)
+        self._unread = chain(summary[room:], self._details(1))
+        more = [f"⋯ {counted(len(summary) - room, 'more line')} of this list"] if len(summary) > room else []
+        menu = [
+            ("y", "make them all, but for those left out"),
+            ("x", "leave some out, or put them back: x 3, x 2-5,9 or x NAME"),
+            ("n", "make none (or n REASON, to say why)"),
+            ("v", "view each in full. Enter turns the page, and v 3 goes to the third"),
+        ]
+        heading = f"{counted(len(self._writes), 'write')} to review"
+        self._panel.show(heading, summary[:room] + more, menu)
+        while (line := await lines.read(self._panel.prompt("y/x/n/v"))) is not None:
+            word, rest = re.findall(r"(?s)\s*([a-zA-Z]*)[,:.]?\s*(.*?)\s*$", line)[0]
+            if word.lower() in ("y", "yes") and not rest:
+                return {write.call for number, write in self._writes.items() if number not in self._left_out}
+            if word.lower() in ("n", "no"):
+                return Answer("no", rest)
+            try:
+                self._obey(word.lower(), rest)
+            except UsageError as error:
+                self._panel.write([f"  {self._panel.clean.line(str(error))}"])
+        return Answer("no")
+
+    def _obey(self, word: str, rest: str) -> None:
+        if word == "x":
+            self._toggle(self._named(rest))
+        elif word in ("v", ""):
+            if word or rest:
+                self._unread = self._details(min(self._named(rest)) if rest else 1)
+            page = list(islice(self._unread, max(self._panel.height - 2, 4)))
+            self._panel.show(None, page or ["That was the last."], [])
+        else:
+            raise UsageError("Answer y, n, x with what to leave out, or v.")
+
+    def _toggle(self, numbers: set[int]) -> None:
+        self._left_out = self._left_out - numbers if numbers <= self._left_out else self._left_out | numbers
+        kept = len(self._writes) - len(self._left_out)
+        said = f"Left out: {ranges(self._left_out) or 'none'}. y makes {counted(kept, 'write')}."
+        self._panel.show(None, self._panel.quoted(said), [])
+
+    def _named(self, text: str) -> set[int]:
+        """By number, or by a glob for the tool or for the whole of an argument."""
+        if re.fullmatch(r"[\d\s,-]+", text):
+            if beyond := (numbers := set(numbers_in(text.replace(",", " ").split()))) - self._writes.keys():
+                raise UsageError(f"There is no write {min(beyond)}.")
+        else:
+            names = {n: [w.tool, *(f.value for f in w.fields if type(f.value) is str)] for n, w in self._writes.items()}
+            numbers = {number for number in names if text and matches([text], *names[number])}
+        if not numbers:
+            raise UsageError("Give a write's number, or a whole argument such as its path.")
+        return numbers
+
+    def _summary(self) -> Iterator[str]:
+        panel, numbers = self._panel, {write.call: number for number, write in self._writes.items()}
+        digits = len(str(len(numbers)))
+        for caveat in self._review.caveats:
+            yield from panel.wrapped(caveat)
+        for group in grouped(list(self._writes.values())):
+            yield from panel.quoted(group.heading[0])
+            yield from panel.rows(Line("", text) for text in group.heading[1:])
+            cells = [f"{numbers[call]:>{digits}} {text}" for call, text in group.rows.items()]
+            width = max(map(len, cells)) + 2
+            rows = batched(cells, max((panel.width + 2) // width, 1), strict=False)
+            yield from panel.rows((Line("", "".join(cell.ljust(width) for cell in row).rstrip()) for row in rows), "")
+
+    def _details(self, first: int) -> Iterator[str]:
+        for number in range(first, len(self._writes) + 1):
+            write = self._writes[number]
+            yield from self._panel.quoted(f"{number} {write.tool}" + " (left out)" * (number in self._left_out))
+            yield from self._panel.rows(chain(*write.parts()))

@@ -1,0 +1,77 @@
+"""Lets a person see all of a run's writes at its first question, and approve all, some or none.
+
+The attempt that asked is ended. A dry attempt replays it and goes on, to find the writes. A third replays them both,
+and makes those that were approved. So each has the arguments that were shown, whatever clock or model they came from.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from codexmcp.core.errors import CodexError, ReviewRequested, UnansweredError
+from codexmcp.core.text import shorten
+from codexmcp.gate.approver import Answer, Approver, Question
+from codexmcp.gate.proposal import Originals, Review
+from codexmcp.runs.attempt import Attempt
+from codexmcp.runs.journal import Journals
+from codexmcp.runs.originals import EarlierReads
+from codexmcp.sandbox.host import NeedsSkippedValue
+
+
+def with_reviews(approver: Approver, journals: Journals, current: Callable[[], Attempt]) -> Approver:
+    """The approver of a run. Its questions can show what a write replaces, and offer a review."""
+    if not (ask := approver.ask):
+        return approver
+
+    async def ask_within_run(question: Question) -> Answer | None:
+        attempt = current()
+
+        def find_originals() -> Originals:
+            return EarlierReads(journals, attempt.id).originals(question.tool, question.arguments)
+
+        choices = question.choices
+        if question.tool in attempt.wanted_tools:
+            attempt.journal.flush()
+            if approver.review and "once" in choices and not attempt.dry_run:
+                choices = (choices[0], "review", *choices[1:])
+            answer = await ask(replace(question, choices=choices, find_originals=find_originals))
+        else:
+            answer = await ask(question)
+        if answer and answer.choice == "review" and "review" in choices:
+            attempt.caller.budget.decline(request := ReviewRequested("The rest of the run is being reviewed."))
+            raise request
+        return answer
+
+    return replace(approver, ask=ask_within_run)
+
+
+def review_of(preview: Attempt, error: CodexError | None, journals: Journals) -> Review:
+    """`error` is what ended the preview early."""
+    preview.journal.flush()
+    reads = EarlierReads(journals, preview.id)
+    planned = [
+        call
+        for number, call in reads.history.calls.items()
+        if call.get("planned") and preview.calls.get(number, {}).get("outcome") == "skipped"
+    ]
+    caveats = []
+    if isinstance(error, NeedsSkippedValue):
+        caveats.append("What follows needs the result of a write. If it makes more, you will be asked again there.")
+    elif error:
+        cause = shorten(str(error).rstrip().rpartition("\n")[2], 200)
+        caveats.append(f"Without these writes the run stopped here, and may with them too: {cause}")
+    elif preview.has_read_after_skip:
+        caveats.append("The run reads again after a write. If that changes a later one, you will be asked about it.")
+    return Review(preview.id, [reads.write(call) for call in planned], caveats)
+
+
+async def approved_in(review: Review, preview: Attempt) -> Collection[int]:
+    """The numbers of the writes to make. A "no" raises DeclinedError."""
+    approver, budget = preview.caller.approver, preview.caller.budget
+    assert approver.review
+    async with approver.turn(budget):
+        answer = await approver.review(review)
+    if answer is None:
+        raise UnansweredError("The run's writes were not reviewed, as there was nobody to ask.")
+    if isinstance(answer, Answer) or not answer:
+        raise (answer if isinstance(answer, Answer) else Answer("no")).as_error("the run's writes")
+    return answer
