@@ -69,7 +69,7 @@ class Execution:
         self._recorded = 0
         self._worker, self._limits = worker, limits
         self._handle, self._on_print = handle, on_print
-        self._trees = [program.tree, *reversed(worker.trees)]
+        self._trees = [*worker.trees, *(file.tree for file in program.files)][::-1]
         self._loop = asyncio.get_running_loop()
         self._outcome: asyncio.Future[Any] = self._loop.create_future()
         self._frames = Frames(worker.channel, limits.max_result_mb, self._on_readable)

@@ -50,6 +50,10 @@ return False
 """
 
 
+def _for_worker(file: Program) -> dict[str, Any]:
+    return {"code": file.code, "source": file.source, "awaited": file.awaited}
+
+
 class Sandbox:
     def __init__(
         self, limits: Limits, environment: Mapping[str, str] = os.environ, *, layers: Collection[str] | None = None
@@ -86,13 +90,12 @@ class Sandbox:
         It runs in a fresh worker, or in the lasting one that is given.
         """
         if program.problems:
-            raise SnippetError("\n".join(f"Line {problem.line}: {problem.message}" for problem in program.problems))
+            raise SnippetError("\n".join(f"Line{str(each).removeprefix('line')}" for each in program.problems))
         recorder = recorder or Recorder()
         seed, readings = recorder.earlier()
         job = {
-            "code": program.code,
-            "source": program.source,
-            "awaited": program.awaited,
+            "snippet": _for_worker(program),
+            "helpers": {name: _for_worker(helper) for name, helper in program.helpers.items()},
             "makes_calls": not program.names_read.isdisjoint(AWAITED),
             "args": args,
             "seed": seed,
@@ -103,7 +106,7 @@ class Sandbox:
         worker, began = worker or self.take_worker(program.modules), time.monotonic()
         value = await self._converse(protocol.RUN, job, worker, program, handle, on_print, recorder)
         worker.spent_seconds += min(time.monotonic() - began, self._limits.cpu_seconds)
-        worker.trees.append(program.tree)
+        worker.trees += [file.tree for file in program.files]
         return value
 
     def take_worker(self, modules: frozenset[str] = frozenset(), *, lasts: bool = False) -> Worker:

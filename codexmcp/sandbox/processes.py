@@ -45,7 +45,7 @@ class Worker:
         self.spent_seconds = 0.0
         """At least the CPU time of the snippets that it has completed."""
         self.trees: list[ast.Module | None] = []
-        """Theirs, as a later snippet may offer their functions to a model."""
+        """Theirs and their helpers', as a later snippet may offer their functions to a model."""
         channel.setblocking(False)
         lifeline.setblocking(False)
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from codexmcp.core.errors import BadCallError, CodexError
 from codexmcp.sandbox.language.annotations import parameters_schema
-from codexmcp.sandbox.language.functions import PARAMETERS
+from codexmcp.sandbox.language.functions import PARAMETERS, wrong_type
 
 _MAX_FUNCTIONS = 256
 
@@ -57,8 +57,7 @@ class Request:
         """They came from the worker, and may be of any type."""
         for name, kinds in PARAMETERS[self.function].items():
             if type(value := self.arguments[name]) not in kinds and object not in kinds:
-                wanted = " or ".join(kind.__name__ for kind in kinds if kind is not type(None))
-                raise BadCallError(f"{self.function}: {name} must be {wanted}, not {type(value).__name__}.")
+                raise BadCallError(wrong_type(self.function, name, type(value)))
         return self.arguments
 
 
@@ -154,7 +153,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def _definitions(trees: list[ast.Module | None]) -> dict[str, _Definition]:
-    """Each function by the name and first line that its code object has, and a dash for each snippet back."""
+    """Each function by the name and first line that its code object has, and a dash for each file back."""
     found: dict[str, _Definition] = {}
     for back, tree in enumerate(trees):
         for node in ast.walk(tree) if tree else ():

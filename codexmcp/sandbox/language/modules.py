@@ -5,6 +5,7 @@ A name that this version of Python lacks is left out. worker/adapters.py replace
 
 import _ast
 
+from codexmcp.core.helper_names import helper_file, is_helper
 from codexmcp.sandbox.language.names import USE_A_TOOL, words
 
 _AST_NODES = " ".join(name for name, value in vars(_ast).items() if isinstance(value, type) and name[0] != "_")
@@ -188,7 +189,7 @@ _ADVICE = {
     **dict.fromkeys(("openai", "anthropic"), "Use call_llm."),
     **dict.fromkeys(("argparse", "sys.argv", "sys.stdin", "os.environ", "os.getenv"), _USE_PARAMETERS),
     "pydantic": "Use dataclasses, and a JSON Schema for call_llm.",
-    "codexmcp": "call_mcp_tool and the other functions are there without an import.",
+    "codexmcp": "Its functions need no import. For an editor, write `from codexmcp.snippet import call_mcp_tool`.",
 }
 
 
@@ -199,6 +200,8 @@ def offers(module: str, name: str) -> bool:
 def no_such_module(module: str) -> str:
     choices = ", ".join(name for name in MODULES if MODULES[name])
     advice = _ADVICE.get(module.partition(".")[0], f"These are: {choices}.")
+    if is_helper(module):
+        advice = f"The project has no {helper_file(module)}."
     return f"The module {module} is not available in a snippet. {advice}"
 
 

@@ -2,9 +2,11 @@
 
 import builtins
 
-from codexmcp.sandbox.language.functions import FUNCTIONS
+from codexmcp.sandbox.language.functions import SIGNATURES
 
 FILENAME = "<snippet>"
+TYPED_MODULE = "codexmcp.snippet"
+TYPED_NAMES = frozenset({*SIGNATURES, "ToolError"})
 
 # The guards' names are not identifiers, so no source text can read, rebind or shadow one.
 READ = "<read>"
@@ -42,7 +44,7 @@ PLAIN_BUILTINS = frozenset(
     if name in _PLAIN or (isinstance(value, type) and issubclass(value, BaseException))
 )
 PROVIDED = PLAIN_BUILTINS.union(
-    FUNCTIONS, words("ToolError answer delattr dir exit getattr locals print quit setattr vars __name__ __doc__")
+    TYPED_NAMES, words("delattr dir exit getattr locals print quit setattr vars __name__ __doc__")
 )
 
 USE_A_TOOL = "A snippet reaches files, the network and programs only through tools: find one with list_mcp_tools."

@@ -6,12 +6,13 @@ import ast
 import dis
 import marshal
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from codexmcp.core.helper_names import helper_file
 from codexmcp.core.main_function import uncalled_main
 from codexmcp.sandbox.language import names
 from codexmcp.sandbox.language.functions import BLOCKING
@@ -25,6 +26,15 @@ MAX_SOURCE_CHARS = 250_000
 class Problem:
     line: int
     message: str
+    file: str = ""
+    """A helper module's, or empty for the snippet."""
+
+    def __str__(self) -> str:
+        return f"{place(self.line, self.file)}: {self.message}"
+
+
+def place(line: int, file: str) -> str:
+    return f"line {line} of {file}" if file else f"line {line}"
 
 
 @dataclass(frozen=True)
@@ -43,13 +53,54 @@ class Program:
     modules: frozenset[str] = frozenset()
     code: bytes = field(default=b"", repr=False)
     """Marshalled code that defines the function names.BODY. Empty if there are problems."""
+    statements: tuple[ast.stmt, ...] = ()
+    """At the top level. In a linked helper these, `calls` and `undefined` are only what its snippet may reach."""
+    calls: tuple[ast.Call, ...] = ()
+    """Of the functions that it is given."""
+    needs: tuple[tuple[int, str, str], ...] = ()
+    """The line, the helper module and the name in it, if any, of each that must exist."""
+    file: str = ""
+    """A helper module's, or empty for a snippet."""
+    helpers: Mapping[str, Program] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Program]:
+        """Its helpers and then itself, which is the order that a worker is given them in."""
+        return [*self.helpers.values(), self]
+
+    @property
+    def reachable(self) -> ast.Module:
+        """The snippet, and what it uses of its helpers, as one tree."""
+        return ast.Module([statement for file in self.files for statement in file.statements], [])
+
+    def after(self, inherited: Collection[str]) -> Program:
+        """As it is when it begins with variables of these names."""
+        undefined = tuple(each for each in self.undefined if each[0] not in inherited)
+        calls = tuple(call for call in self.calls if ast.unparse(call.func) not in inherited)
+        return replace(self, undefined=undefined, calls=calls)
 
 
-def prepare(source: str) -> Program:
+def prepare(source: str, helpers: Mapping[str, str] | None = None) -> Program:
+    """`helpers` has the source of each helper module. Without it they are not looked for, and cannot be run."""
+    program = _prepare_file(source)
+    if helpers is None or not (helpers or program.needs):
+        return program
+    return _linked(source, tuple(helpers.items()))
+
+
+@lru_cache(maxsize=32)
+def _linked(source: str, helpers: tuple[tuple[str, str], ...]) -> Program:
+    from codexmcp.sandbox.language.linking import link  # Only a snippet with helpers pays for loading it.
+
+    compiled = {name: replace(_prepare_file(text, is_helper=True), file=helper_file(name)) for name, text in helpers}
+    return link(_prepare_file(source), compiled)
+
+
+def _prepare_file(source: str, *, is_helper: bool = False) -> Program:
     if len(source) > MAX_SOURCE_CHARS:
         advice = "Pass large data as an argument, or fetch it with a tool."
         return _refused(source, 1, f"The snippet is longer than {MAX_SOURCE_CHARS:,} characters. {advice}")
-    return _prepare(source)
+    return _prepare(source, is_helper)
 
 
 def _refused(source: str, line: int, message: str) -> Program:
@@ -57,10 +108,10 @@ def _refused(source: str, line: int, message: str) -> Program:
 
 
 @lru_cache(maxsize=32)
-def _prepare(source: str) -> Program:
+def _prepare(source: str, is_helper: bool) -> Program:
     try:
         with warnings.catch_warnings(action="ignore"):  # Such as for "\d", which Python would print.
-            return _compile(source)
+            return _compile(source, is_helper=is_helper)
     except SyntaxError as error:
         return _refused(source, *_syntax_problem(error))
     except ValueError:
@@ -73,12 +124,14 @@ def _syntax_problem(error: SyntaxError) -> tuple[int, str]:
     return error.lineno or 1, f"{type(error).__name__}: {error.msg}"
 
 
-def _compile(source: str) -> Program:
+def _compile(source: str, *, is_helper: bool) -> Program:
     tree = ast.parse(source, names.FILENAME)
     survey = Survey(tree)
-    main = uncalled_main(tree)
+    main = None if is_helper else uncalled_main(tree)
     policy = _SnippetPolicy(survey)
-    wrapped = _as_function(policy.visit(ast.parse(source, names.FILENAME)), survey, call_main=main is not None)
+    guarded = policy.visit(ast.parse(source, names.FILENAME))
+    # An import cannot be awaited, so the top level of a helper is never a coroutine.
+    wrapped = _as_function(guarded, survey, call_main=main is not None, is_async=survey.awaited and not is_helper)
     problems = survey.problems + policy.problems
     unbound: dict[str, int] = {}
     code = None
@@ -100,6 +153,9 @@ def _compile(source: str) -> Program:
         names_read=frozenset(read.id for read in survey.reads),
         modules=frozenset(survey.modules),
         code=b"" if problems else marshal.dumps(code),
+        statements=tuple(tree.body),
+        calls=tuple(survey.calls),
+        needs=tuple(survey.needs),
     )
 
 
@@ -122,7 +178,9 @@ class _SnippetPolicy(Policy):
         return node
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
-        return ast.copy_location(ast.Pass(), node) if node.module == "__future__" else super().visit_ImportFrom(node)
+        if node.module == "__future__" or (node.module, node.names[0].name) == (names.TYPED_MODULE, "*"):
+            return ast.copy_location(ast.Pass(), node)
+        return super().visit_ImportFrom(node)
 
     def visit_AnnAssign(self, node: Any) -> Any:
         if self._scope.node is None:
@@ -138,7 +196,7 @@ def _return_last_expression(body: list[ast.stmt]) -> None:
             _return_last_expression(guarded)
 
 
-def _as_function(tree: ast.Module, survey: Survey, *, call_main: bool) -> ast.Module:
+def _as_function(tree: ast.Module, survey: Survey, *, call_main: bool, is_async: bool) -> ast.Module:
     """The statements as one function, so that return and await work, with every name still global."""
     docstring = ast.Assign([ast.Name("__doc__", ast.Store())], ast.Constant(ast.get_docstring(tree, clean=False)))
     if call_main:
@@ -146,10 +204,10 @@ def _as_function(tree: ast.Module, survey: Survey, *, call_main: bool) -> ast.Mo
         tree.body.append(ast.copy_location(last, ast.Pass(lineno=0, end_lineno=0, col_offset=0, end_col_offset=0)))
     else:
         _return_last_expression(tree.body)
-    module = ast.parse("async def _(): pass" if survey.awaited else "def _(): pass")
+    module = ast.parse("async def _(): pass" if is_async else "def _(): pass")
     function: Any = module.body[0]
     function.name = names.BODY
-    function.body = [ast.Global(["__doc__", *survey.bindings]), docstring, *tree.body]
+    function.body = [ast.Global(["__doc__", *survey.bindings, *sorted(survey.typed_imports)]), docstring, *tree.body]
     return ast.fix_missing_locations(module)
 
 

@@ -2,9 +2,11 @@
 
 import ast
 from collections import Counter
+from collections.abc import Container
 
+from codexmcp.core.helper_names import is_helper
 from codexmcp.sandbox.language import libraries, modules, names
-from codexmcp.sandbox.language.functions import AWAITED
+from codexmcp.sandbox.language.functions import AWAITED, SIGNATURES
 from codexmcp.sandbox.language.policy import catches
 
 _MAX_DEPTH = 200
@@ -45,7 +47,14 @@ class Survey:
         """The names that `import *` brings."""
         self.optional_lines: set[int] = set()
         """Lines whose failure to find a module or name the snippet handles itself."""
+        self.typed_imports: set[str] = set()
+        """What it takes from codexmcp.snippet, which does not make a name its own."""
+        self.needs: list[tuple[int, str, str]] = []
+        """The line, the helper module and the name in it, if any, of each that must exist."""
         self.awaited = False
+        self._calls: list[ast.Call] = []
+        self._helpers: dict[str, str] = {}
+        self._attributes_set: set[str] = set()
         self.lazy_annotations = False
         self._aliases: dict[str, str] = {}
         self._imports: list[ast.Import | ast.ImportFrom] = []
@@ -57,8 +66,9 @@ class Survey:
             self._check_import(statement)
         self._check_module_attributes()
         self._check_awaits()
+        self.calls = [call for call in self._calls if self.is_injected(call, SIGNATURES)]
 
-    def is_injected(self, node: ast.expr, functions: set[str]) -> bool:
+    def is_injected(self, node: ast.expr, functions: Container[str]) -> bool:
         """Whether the node calls one of these functions, and the snippet has nothing of its own by that name."""
         called = node.func if isinstance(node, ast.Call) else None
         return isinstance(called, ast.Name) and called.id in functions and called.id not in self.bindings
@@ -72,6 +82,8 @@ class Survey:
             if depth > _MAX_DEPTH or work > _MAX_WORK:
                 raise TooComplexError
             self._note(node)
+            if isinstance(node, ast.ImportFrom) and node.module == names.TYPED_MODULE:
+                continue
             stack += [(child, depth + 1, copies) for child in ast.iter_child_nodes(node)]
             if isinstance(node, ast.Try | ast.TryStar) and node.finalbody:
                 # The compiler repeats a finally block for each way out, so nested ones grow exponentially.
@@ -93,6 +105,10 @@ class Survey:
                     self.modules.add(implied)
                 if node.attr not in _COROUTINE_METHODS:
                     self._used_at_once.append(node.value)
+            case ast.Attribute():
+                self._attributes_set.add(node.attr)
+            case ast.Call():
+                self._calls.append(node)
             case ast.Expr(value=value) | ast.Subscript(value=value) | ast.For(iter=value) | ast.If(test=value):
                 self._used_at_once.append(value)
             case ast.Import() | ast.ImportFrom():
@@ -133,12 +149,22 @@ class Survey:
     def _check_import(self, node: ast.Import | ast.ImportFrom) -> None:
         if isinstance(node, ast.Import):
             for alias in node.names:
-                if self._use(node, alias.name):
+                if is_helper(alias.name):
+                    self._helpers[alias.asname or alias.name] = alias.name
+                    self._need(node, alias.name)
+                elif self._use(node, alias.name):
                     top = alias.name.partition(".")[0]
                     self._aliases[alias.asname or top] = alias.name if alias.asname else top
         elif node.module == "__future__":
             self.lazy_annotations |= any(alias.name == "annotations" for alias in node.names)
-        elif not self._use(node, module := "." * node.level + (node.module or "")):
+        elif (module := "." * node.level + (node.module or "")) == names.TYPED_MODULE:
+            self._check_typed_import(node)
+        elif is_helper(module) and node.names[0].name != "*":
+            for alias in node.names:
+                self._need(node, module, alias.name)
+        elif is_helper(module):
+            self.problems.append((node.lineno, f"Name what to import from {module}, in place of *."))
+        elif not self._use(node, module):
             if libraries.library_of(module) and node.names[0].name == "*":
                 self._missing(node, f"Name what to import from {module}, in place of *.")
             self.modules.update(filter(None, (libraries.IMPLIED_BY.get(alias.name) for alias in node.names)))
@@ -151,6 +177,20 @@ class Survey:
                 elif (inner := f"{module}.{alias.name}") in modules.MODULES:
                     self.modules.add(inner)
                     self._aliases[alias.asname or alias.name] = inner
+
+    def _need(self, node: ast.stmt | ast.expr, helper: str, name: str = "") -> None:
+        if node.lineno not in self.optional_lines:
+            self.needs.append((node.lineno, helper, name))
+
+    def _check_typed_import(self, node: ast.ImportFrom) -> None:
+        for alias in node.names:
+            if alias.name not in (*names.TYPED_NAMES, "*"):
+                offered = ", ".join(sorted(names.TYPED_NAMES))
+                self._missing(node, f"{names.TYPED_MODULE} has no {alias.name!r}. It offers: {offered}.")
+            elif alias.asname not in (None, alias.name):
+                self.problems.append((node.lineno, f"Import {alias.name} without 'as', so that its calls are checked."))
+            self.typed_imports.add(alias.asname or alias.name)
+        self.typed_imports.discard("*")
 
     def _module_of(self, node: ast.expr) -> str | None:
         if isinstance(node, ast.Name):
@@ -166,6 +206,10 @@ class Survey:
                 self._missing(node, modules.no_such_name(module, node.attr))
             elif inner := self._module_of(node):
                 self.modules.add(inner)
+            elif isinstance(owner := node.value, ast.Name) and owner.id in self._helpers:
+                is_sure = self.bindings[owner.id] == 1 and node.attr not in self._attributes_set
+                if is_sure and not names.is_dunder(node.attr):
+                    self._need(node, self._helpers[owner.id], node.attr)
 
     def _is_coroutine(self, node: ast.Call) -> bool:
         called = node.func

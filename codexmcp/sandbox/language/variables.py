@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from codexmcp.sandbox.language.modules import MODULES
+from codexmcp.sandbox.language.names import TYPED_MODULE
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -24,6 +25,8 @@ def _bound_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
     """In the scope that these nodes stand in."""
     for node in nodes:
         match node:
+            case ast.ImportFrom(module) if module == TYPED_MODULE:  # Every snippet has those.
+                continue
             case ast.Name(name, ast.Store()) | ast.MatchMapping(rest=str(name)):
                 yield name
             case ast.ImportFrom(module, [ast.alias("*")]):

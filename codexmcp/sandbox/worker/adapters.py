@@ -109,7 +109,8 @@ def _dataclasses(dataclasses: Any) -> Members:
     def named_type(annotation: str, cls: type) -> Any:
         """Recognises "typing.ClassVar[int]", where `typing` is a facade and not the module that is expected."""
         first, *path = (part.strip() for part in annotation.partition("[")[0].split("."))
-        return functools.reduce(lambda outer, name: safe_getattr(outer, name, None), path, NAMESPACE.get(first))
+        start = guards.globals_of(cls.__module__).get(first)
+        return functools.reduce(lambda outer, name: safe_getattr(outer, name, None), path, start)
 
     def make_dataclass(*arguments: Any, **keywords: Any) -> Any:
         return dataclasses.make_dataclass(*arguments, **keywords | {"module": "__main__"})

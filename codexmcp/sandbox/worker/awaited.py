@@ -59,8 +59,8 @@ class _Window:
 
 
 _window: ContextVar[_Window] = ContextVar("window")
-_unawaited: dict[int, tuple[int, str]] = {}
-"""The line and function of each call that nothing has awaited yet."""
+_unawaited: dict[int, tuple[tracebacks.Place, str]] = {}
+"""The place and function of each call that nothing has awaited yet."""
 _dropped_tasks: list[str] = []
 
 
@@ -112,10 +112,10 @@ class AwaitedCalls(Calls):
         """Python notices when one of the snippet's own coroutines is dropped, with all the calls inside it."""
         text = str(message)
         if text.endswith("was never awaited") and "AwaitedCalls" not in text:
-            _unawaited[next(self._numbers)] = tracebacks.current_line(), text.split("'")[1].rpartition(".")[2]
+            _unawaited[next(self._numbers)] = tracebacks.current_place(), text.split("'")[1].rpartition(".")[2]
 
     def _make(self, function: str, number: int, line: int, payload: bytes) -> Any:
-        _unawaited[number] = line, function
+        _unawaited[number] = tracebacks.current_place(), function
         return UnawaitedCall(number, self._exchange(number, line, payload))
 
     async def _exchange(self, number: int, line: int, payload: bytes) -> Any:
@@ -200,8 +200,8 @@ class AwaitedCalls(Calls):
         return self.unawaited()
 
     def unawaited(self) -> str | None:
-        for line, function in _unawaited.values():
-            return f"Line {line}: {names.never_awaited(function)}\n{tracebacks.quote(line)}"
+        for place, function in _unawaited.values():
+            return tracebacks.about(place, f": {names.never_awaited(function)}")
         return next(iter(_dropped_tasks), None)
 
 
@@ -232,10 +232,8 @@ def _loss(task: Task) -> str | None:
         return f"A task that was never awaited failed.\n{tracebacks.describe(unseen)}" if unseen is not None else None
     if task.waits_for_another:
         return None
-    return (
-        f"Line {task.line}: this task had not finished when the snippet ended, so its calls may not have been made. "
-        f"Await it, or cancel it.\n{tracebacks.quote(task.line)}"
-    )
+    loss = "this task had not finished when the snippet ended, so its calls may not have been made."
+    return tracebacks.about(task.place, f": {loss} Await it, or cancel it.")
 
 
 def _ends_the_snippet(error: BaseException | None) -> bool:
@@ -248,8 +246,7 @@ def _note_unstarted_coroutines(numbers: Iterator[int]) -> None:
         for each in [each for each in gc.get_objects() if type(each) is CoroutineType]:
             code = each.cr_code
             if each.cr_frame and not each.cr_suspended and code.co_filename in tracebacks.state.sources:
-                line = code.co_firstlineno if code.co_filename == tracebacks.state.filename else 0
-                _unawaited[next(numbers)] = line, code.co_name
+                _unawaited[next(numbers)] = (code.co_firstlineno, code.co_filename), code.co_name
 
 
 def run(main: Any, *, debug: bool | None = None) -> Any:

@@ -32,7 +32,7 @@ class Task(asyncio.Task[Any]):
     def __init__(self, coro: Any, **options: Any) -> None:
         loop: Any = options.pop("loop", None) or asyncio.get_running_loop()
         self.number: int = next(loop.task_numbers)
-        self.line = tracebacks.current_line()
+        self.place = tracebacks.current_place()
         self.is_watched = False
         """Somebody knows that it may be left unfinished."""
         self.outlives_gather = False

@@ -2,10 +2,12 @@
 
 import sys
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
-from codexmcp.sandbox.language import libraries, modules
-from codexmcp.sandbox.worker import adapters
+from codexmcp.core.helper_names import is_helper
+from codexmcp.sandbox.language import libraries, modules, names
+from codexmcp.sandbox.worker import adapters, helpers
 from codexmcp.sandbox.worker.guards import NAMESPACE
 from codexmcp.sandbox.worker.stand_ins import STAND_INS
 
@@ -71,6 +73,12 @@ def import_facade(name: str, scope: Any = None, local_scope: Any = None, wanted:
         # C code, such as strptime, imports like this and then looks in sys.modules. No statement passes a list.
         import_module(name)
         return None
+    if not level and is_helper(name):
+        return helpers.import_helper(name, wanted)
+    if not level and wanted and name == names.TYPED_MODULE:
+        for member in sorted(set(wanted) - names.TYPED_NAMES):
+            raise ImportError(f"{name} has no {member!r}.")
+        return SimpleNamespace({member: NAMESPACE["__builtins__"][member] for member in wanted})
     if not level and libraries.library_of(name) in sys.modules:
         return __import__(name, fromlist=wanted)
     facade = load("." * level + name)
@@ -81,4 +89,4 @@ def import_facade(name: str, scope: Any = None, local_scope: Any = None, wanted:
 
 
 def import_all(module: str) -> None:
-    NAMESPACE.update(vars(load(module)))
+    sys._getframe(1).f_globals.update(vars(load(module)))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from codexmcp.sandbox.worker.guards import MAIN
+from codexmcp.sandbox.worker.guards import OWN_MODULES
 
 _MOST_VARIABLES = 200
 _MOST_PARTS = 200
@@ -43,7 +43,7 @@ def _outline(item: Any, waiting: deque[Any]) -> str:
     if type(kind) is not type:
         return ""
     with suppress(Exception):
-        if kind.__module__ != MAIN.__name__:
+        if kind.__module__ not in OWN_MODULES:
             return repr(item) if kind.__name__ in _SHOWN_BY_REPR else kind.__name__
         waiting.append(object.__getattribute__(item, "__dict__"))
     return ""

@@ -11,7 +11,6 @@ from typing import Any
 
 from codexmcp.sandbox.language import names
 from codexmcp.sandbox.worker import guards
-from codexmcp.sandbox.worker.guards import NAMESPACE
 
 _library = vars(annotationlib)
 _real_evaluate = annotationlib.ForwardRef.evaluate
@@ -69,14 +68,15 @@ def _evaluate_text(source: str, globals: Any, locals: Mapping[str, Any]) -> Any:
         raise PermissionError("Import typing to evaluate an annotation.")
     # A type parameter can have any name, even a guard's.
     variables = {name: value for name, value in locals.items() if type(name) is str and name.isidentifier()}
-    return eval(restricted_compiler()(source, "eval"), NAMESPACE, variables)
+    return eval(restricted_compiler()(source, "eval"), guards.globals_of(globals.get("__name__")), variables)
 
 
 def _evaluate_reference(reference: Any, *, owner: Any = None, format: Any = 1, **scopes: Any) -> Any:
-    """In the snippet's globals, whichever module the reference or its owner names."""
+    """In the globals of the snippet or of a helper, whichever module the reference or its owner names."""
+    namespace = guards.globals_of(reference.__forward_module__ or getattr(owner, "__module__", None))
     is_own_class = issubclass(type(owner), type) and guards.has_own_variables(owner)
     return _real_evaluate(
-        reference, globals=NAMESPACE, locals=dict(vars(owner)) if is_own_class else {}, owner=owner, format=format
+        reference, globals=namespace, locals=dict(vars(owner)) if is_own_class else {}, owner=owner, format=format
     )
 
 
@@ -94,5 +94,4 @@ class _GuardedGlobals(annotationlib._StringifierDict):  # type: ignore[misc,name
     """Globals in which every unknown name is a ForwardRef. The guards and the import function stay real."""
 
     def __init__(self, namespace: dict[str, Any], **options: Any) -> None:
-        kept = {name: held for name, held in NAMESPACE.items() if name == "__builtins__" or not name.isidentifier()}
-        super().__init__(namespace | kept, **options)
+        super().__init__(namespace | guards.essential_globals(), **options)

@@ -15,6 +15,9 @@ from codexmcp.sandbox.language import names
 MAIN = ModuleType("__main__")
 NAMESPACE = vars(MAIN)
 """The snippet's globals."""
+OWN_MODULES = {MAIN.__name__: NAMESPACE}
+"""The globals of the snippet and of its helpers, by the name that their classes carry."""
+_own_globals = {id(NAMESPACE): NAMESPACE}
 PLAIN_TYPES: set[type] = set()
 """Classes for which is_plain() holds. Ask it only about a class whose metaclass is type: another can fake equality."""
 
@@ -33,6 +36,22 @@ _BOOKKEEPING = ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
 _NOTHING: Any = object()
 
 
+def adopt(module: ModuleType) -> dict[str, Any]:
+    """Makes what a helper defines the snippet's own, and gives its globals."""
+    namespace = OWN_MODULES[module.__name__] = _own_globals[id(vars(module))] = vars(module)
+    return namespace
+
+
+def globals_of(module: object) -> dict[str, Any]:
+    """Those of the helper with this `__name__`, and for anything else the snippet's."""
+    return OWN_MODULES.get(module, NAMESPACE) if type(module) is str else NAMESPACE
+
+
+def essential_globals() -> dict[str, Any]:
+    """The guards and the builtins, which all code that the policy has compiled needs in its globals."""
+    return {name: held for name, held in NAMESPACE.items() if name == "__builtins__" or not name.isidentifier()}
+
+
 def _module_of(cls: type) -> str | None:
     module = _vars_of(cls).get("__module__")
     return module if type(module) is str else None
@@ -44,15 +63,15 @@ def _is_class(value: object) -> bool:
 
 def is_own(value: Any) -> bool:
     if type(value) is FunctionType:
-        return value.__globals__ is NAMESPACE
-    return type(value) is SimpleNamespace or _module_of(value if _is_class(value) else type(value)) == "__main__"
+        return id(value.__globals__) in _own_globals
+    return type(value) is SimpleNamespace or _module_of(value if _is_class(value) else type(value)) in OWN_MODULES
 
 
 def _library_classes(value: object) -> list[type]:
     """Every class that is not the snippet's and takes part in looking up the value's attributes."""
     inherited = _mro_of(value) if _is_class(value) else None  # Also None while a class is being made.
     classes = _mro_of(type(value)) + (inherited or ())
-    return [cls for cls in classes if _module_of(cls) != "__main__"]
+    return [cls for cls in classes if _module_of(cls) not in OWN_MODULES]
 
 
 def _forwards(cls: type) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from codexmcp.sandbox import protocol
 from codexmcp.sandbox.language.annotations import takes_bytes
-from codexmcp.sandbox.language.functions import AWAITED, FUNCTIONS
+from codexmcp.sandbox.language.functions import AWAITED, SIGNATURES
 from codexmcp.sandbox.worker import channel, convert, determinism, skipped, tracebacks
 from codexmcp.sandbox.worker.parsing import parsed
 
@@ -226,4 +226,4 @@ def injected(request: Callable[[str, dict[str, Any]], Any]) -> dict[str, Any]:
         function.__name__ = function.__qualname__ = name
         return function
 
-    return {name: bound(name, function) for name, function in FUNCTIONS.items()} | {"ToolError": ToolError}
+    return {name: bound(name, function) for name, function in SIGNATURES.items()} | {"ToolError": ToolError}

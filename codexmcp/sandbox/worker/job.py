@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from types import CodeType, FrameType, MappingProxyType
 from typing import Any, NoReturn
 
+from codexmcp.core.helper_names import helper_file
 from codexmcp.sandbox import protocol
 from codexmcp.sandbox.language import names
-from codexmcp.sandbox.worker import channel, convert, determinism, facades, guards, stand_ins, tracebacks
+from codexmcp.sandbox.worker import channel, convert, determinism, facades, guards, helpers, stand_ins, tracebacks
 from codexmcp.sandbox.worker.fingerprints import fingerprints
 from codexmcp.sandbox.worker.generated_code import adapt_annotations
 from codexmcp.sandbox.worker.guards import NAMESPACE
@@ -26,9 +27,10 @@ def _variables(frame: FrameType) -> Mapping[str, Any]:
         raise PermissionError("locals() works only when the snippet calls it directly.")
     if not code.co_flags & _IS_FUNCTION:
         return frame.f_locals
-    scope = NAMESPACE if code.co_name == names.BODY else frame.f_locals
+    is_top_level = code.co_name == names.BODY
+    scope = frame.f_globals if is_top_level else frame.f_locals
     found = {name: held for name, held in scope.items() if name.isidentifier() and name not in names.RESERVED_VARIABLES}
-    return MappingProxyType(found) if scope is NAMESPACE else found  # A write to a copy of the globals would be lost.
+    return MappingProxyType(found) if is_top_level else found  # A write to a copy of the globals would be lost.
 
 
 def _vars(*value: Any) -> Any:
@@ -54,7 +56,6 @@ _BUILTINS: dict[str, Any] = {
     "locals": lambda: _variables(sys._getframe(1)),
     "dir": lambda *value: dir(*value) if value else sorted(_variables(sys._getframe(1))),
     "print": stand_ins.safe_print,
-    "answer": _answer,
     "exit": sys.exit,
     "quit": sys.exit,
 }
@@ -81,7 +82,7 @@ def set_up(*, guards_libraries: bool) -> None:
             names.IS_PLAIN: guards.is_plain,
             names.MATCHABLE: guards.matchable,
             names.CHECK_LIMITS: tracebacks.check_limits,
-            names.ANSWER_OR: lambda named: named if callable(named) else _answer,
+            names.ANSWER_OR: lambda named: named if callable(named) else _BUILTINS["answer"],
             names.IMPORT_ALL: facades.import_all,
         }
     )
@@ -95,7 +96,7 @@ class Jobs:
         self._max_bytes = max_bytes
         self._restart_cpu_timer = restart_cpu_timer
         self._blocking: set[str] = set()
-        """The file names of the snippets whose calls block, even when a later one calls their functions."""
+        """The names of the files whose calls block, even when awaited code calls their functions."""
         self._has_loop = self._makes_calls = False
         _BUILTINS.update(injected(self._request))
 
@@ -112,22 +113,32 @@ class Jobs:
             self._restart_cpu_timer()
 
     def _load(self, job: dict[str, Any]) -> CodeType:
-        state, code = tracebacks.state, marshal.loads(job["code"])
+        state = tracebacks.state
         determinism.start(job["seed"], job["readings"], is_first=not state.sources)
         state.answer = None
-        if state.sources:
-            state.filename = f"{names.FILENAME} {len(state.sources)}"
-            code = _renamed(code, state.filename)
-        state.sources[state.filename] = job["source"]
-        if not job["awaited"]:
-            self._blocking.add(state.filename)
-        self._has_loop |= job["awaited"]
+        for name, helper in job["helpers"].items():
+            helpers.offer(name, helper["source"], self._add_file(helper_file(name), **helper))
+        code = self._add_file(names.FILENAME, **job["snippet"])
+        state.filename = code.co_filename
         self._makes_calls |= job["makes_calls"]
         self._calls = calls = self._new_calls(is_resumed=job["is_resumed"])
-        job["args"] = with_bytes(job["source"], job["args"], "main")  # A decorator may hide it from call_with.
+        job["args"] = with_bytes(
+            job["snippet"]["source"], job["args"], "main"
+        )  # A decorator may hide it from call_with.
         NAMESPACE[names.CALL_MAIN] = lambda main: calls.complete(call_with(main, job["args"]))
         tracebacks.set_recursion_limit(state.recursion_limit)
-        return code  # type: ignore[no-any-return]
+        return code
+
+    def _add_file(self, filename: str, code: bytes, source: str, awaited: bool) -> CodeType:
+        sources = tracebacks.state.sources
+        if filename in sources:
+            filename = f"{filename} {len(sources)}"
+        sources[filename] = source
+        if not awaited:
+            self._blocking.add(filename)
+        self._has_loop |= awaited
+        loaded: CodeType = marshal.loads(code)
+        return loaded if filename == loaded.co_filename else _renamed(loaded, filename)
 
     def _new_calls(self, *, is_resumed: bool) -> Calls:
         if not self._has_loop:
@@ -137,6 +148,8 @@ class Jobs:
         return AwaitedCalls(self._max_bytes, is_resumed=is_resumed, makes_calls=self._makes_calls)
 
     def _request(self, function: str, arguments: dict[str, Any]) -> Any:
+        if function == "answer":
+            _answer(arguments["text"])
         value = self._calls.request(function, arguments)
         must_block = self._has_loop and self._blocking and tracebacks.calling_file() in self._blocking
         return self._calls.complete(value) if must_block else value

@@ -16,6 +16,9 @@ _MAX_FRAMES = 8
 _MAX_TEXT = 4000
 _MAX_RELATED = 3
 
+Place = tuple[int, str]
+"""A line, and the file name in its code."""
+
 
 class Answered(BaseException):
     """How answer() ends a snippet. No handler catches it, and `finally` blocks run."""
@@ -23,7 +26,7 @@ class Answered(BaseException):
 
 class _State:
     sources: ClassVar[dict[str, str]] = {}
-    """Of each snippet that this worker has run, by the file name in its code."""
+    """Of each snippet and helper that this worker was given, by the file name in its code."""
     filename = FILENAME
     """Of the one that is running."""
     recursion_limit = 1000
@@ -45,6 +48,18 @@ def current_line() -> int:
     while frame and frame.f_code.co_filename != state.filename:
         frame = frame.f_back
     return frame.f_lineno if frame else 0
+
+
+def current_place() -> Place:
+    """The innermost line of the running snippet or of a helper."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_current(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_lineno, frame.f_code.co_filename) if frame else (0, state.filename)
+
+
+def is_current(filename: str) -> bool:
+    return filename == state.filename or (filename in state.sources and not filename.startswith(FILENAME))
 
 
 def calling_file() -> str:
@@ -72,15 +87,26 @@ def _line_in(frames: list[tuple[int, str, str]]) -> int:
     return next((line for line, _, filename in reversed(frames) if filename == state.filename), 0)
 
 
-def _last_line(error: BaseException) -> int:
-    return _line_in(_frames(error))
+def _last_place(error: BaseException) -> Place | None:
+    return next(((line, filename) for line, _, filename in reversed(_frames(error)) if is_current(filename)), None)
 
 
-def quote(line: int, function: str = BODY, filename: str = "") -> str:
-    text = "".join(re.split(r"\r\n?|\n", state.sources[filename or state.filename])[line - 1 : line]).strip()
-    place = f"line {line}" if filename in ("", state.filename) else f"line {line} of an earlier snippet"
-    place += "" if function == BODY else f", in {function}"
-    return f"  {place}: {_cut(text, 200)}"
+def _of_file(filename: str) -> str:
+    if filename == state.filename:
+        return ""
+    return " of an earlier snippet" if filename.startswith(FILENAME) else f" of {filename.partition(' ')[0]}"
+
+
+def _quote(line: int, function: str, filename: str) -> str:
+    text = "".join(re.split(r"\r\n?|\n", state.sources[filename])[line - 1 : line]).strip()
+    inside = "" if function == BODY else f", in {function}"
+    return f"  line {line}{_of_file(filename)}{inside}: {_cut(text, 200)}"
+
+
+def about(place: Place, rest: str) -> str:
+    """A sentence that begins with the place, and then that line's text."""
+    line, filename = place
+    return f"Line {line}{_of_file(filename)}{rest}\n{_quote(line, BODY, filename)}"
 
 
 def _was_raised_by_snippet(error: BaseException) -> bool:
@@ -109,9 +135,9 @@ def summary(error: BaseException) -> str:
 def describe(error: BaseException, depth: int = 0) -> str:
     """A short traceback that shows only the snippet's lines."""
     frames = [frame for frame, _ in groupby(_frames(error))]
-    lines = [quote(*frame) for frame in frames[-_MAX_FRAMES:]]
+    lines = [_quote(*frame) for frame in frames[-_MAX_FRAMES:]]
     if len(frames) > _MAX_FRAMES:
-        lines[:2] = [quote(*frames[0]), f"  … {len(frames) - _MAX_FRAMES + 1} more calls"]
+        lines[:2] = [_quote(*frames[0]), f"  … {len(frames) - _MAX_FRAMES + 1} more calls"]
     text = "\n".join([*(["Traceback (most recent call last):"] if lines else []), *lines, summary(error)])
     if depth >= 2:
         return text
@@ -123,9 +149,8 @@ def describe(error: BaseException, depth: int = 0) -> str:
     return text
 
 
-def need_skipped_value(line: int = 0) -> None:
-    line = line or current_line()
-    message = f"Line {line} needs the result of a call that was skipped.\n{quote(line)}"
+def need_skipped_value(place: Place | None = None) -> None:
+    message = about(place or current_place(), " needs the result of a call that was skipped.")
     channel.end(protocol.NEEDS_SKIPPED, 0, channel.as_bytes(message))
 
 
@@ -133,8 +158,9 @@ def end_if_fatal(error: BaseException | None, recursion: bool = True) -> None:
     if isinstance(error, MemoryError):
         channel.end(protocol.OUT_OF_MEMORY)
     elif isinstance(error, RecursionError) and recursion:
-        line = _last_line(error)
-        channel.end(protocol.TOO_DEEP, state.recursion_limit, f" on line {line}".encode() if line else b"")
+        place = _last_place(error)
+        where = f" on line {place[0]}{_of_file(place[1])}" if place else ""
+        channel.end(protocol.TOO_DEEP, state.recursion_limit, where.encode())
     elif isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
             end_if_fatal(inner, recursion)
@@ -142,7 +168,7 @@ def end_if_fatal(error: BaseException | None, recursion: bool = True) -> None:
         # Built-in functions reject a placeholder by its type, or choke on its text, without asking it anything.
         text = f"{error} {getattr(error, 'doc', '')}"
         if "SkippedResult" in text or protocol.SKIPPED_MARK in text:
-            need_skipped_value(_last_line(error))
+            need_skipped_value(_last_place(error))
 
 
 def is_answer(error: BaseException | None) -> bool:
