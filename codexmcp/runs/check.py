@@ -1,7 +1,7 @@
 """Finds what is wrong with a snippet, all at once and before it makes any call."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,8 @@ from codexmcp.gate.schemas import describe
 from codexmcp.runs.control_flow import conditional, guarded
 from codexmcp.runs.unlocking import may_be_unlocked, may_precede
 from codexmcp.sandbox.language.functions import FUNCTIONS
-from codexmcp.sandbox.language.program import Program
+from codexmcp.sandbox.language.program import Program, place
+from codexmcp.sandbox.language.signatures import misuse
 from codexmcp.servers.tool import Tool
 
 _MOST_SHOWN = 20
@@ -31,17 +32,26 @@ class Finding:
     """If not, it is a warning."""
     tool: str = field(default="", compare=False)
     is_unknown_tool: bool = field(default=False, compare=False)
+    is_unchecked: bool = field(default=False, compare=False)
+    """The tool's server gave no list to check the call against."""
+    file: str = ""
+    """A helper module's, or empty for the snippet."""
+
+    @property
+    def place(self) -> str:
+        return place(self.line, self.file)
 
     def __str__(self) -> str:
-        return f"line {self.line}: {self.message}"
+        return f"{self.place}: {self.message}"
 
 
 class CheckError(CodexError):
-    def __init__(self, findings: Iterable[Finding], source: str) -> None:
-        lines, shown = source.split("\n"), list(findings)
+    def __init__(self, findings: Iterable[Finding], program: Program) -> None:
+        sources, shown = {each.file: each.source.split("\n") for each in program.files}, list(findings)
         report = ["The snippet was refused before it made any call:"]
         for finding in shown[:_MOST_SHOWN]:
-            report += [str(finding), *(f"    {text.strip()[:200]}" for text in lines[finding.line - 1 : finding.line])]
+            quoted = sources[finding.file][finding.line - 1 : finding.line]
+            report += [str(finding), *(f"    {text.strip()[:200]}" for text in quoted)]
         if len(shown) > _MOST_SHOWN:
             report.append(f"…and {len(shown) - _MOST_SHOWN} more.")
         super().__init__("\n".join(report))
@@ -78,34 +88,66 @@ _IF_ADDED = "If an earlier call adds it, call it under `except ToolError`."
 
 
 async def check(program: Program, scope: Scope, catalog: Catalog, *, live: bool = False) -> list[Finding]:
-    findings = [Finding(problem.line, problem.message) for problem in program.problems]
+    """A `live` check asks the running servers. No run follows it, so it fails on what it could not check."""
+    findings = [Finding(problem.line, problem.message, file=problem.file) for problem in program.problems]
     if program.tree and not program.tree.body:
         findings.append(Finding(1, "The snippet is empty."))
-    if program.tree and (uses := tool_uses(program.tree)):
-        await catalog.listing(scope, {server.name for use in uses for server in scope.owners(use.name)})
-        checked = await concurrently(lambda use: _check_use(use, scope, catalog, live), uses)
-        if any(checked):
-            handled = guarded(program.tree, "ToolError")
-            # A snippet that lists tools may be choosing among the ones that exist.
-            chosen = conditional(program.tree) if "list_mcp_tools" in program.names_read else set()
-            for use, flaw in zip(uses, checked, strict=True):
-                if flaw and flaw.is_unknown_tool and await _may_appear(use, program.tree, scope, catalog, live):
-                    said = f"There is no tool {use.name!r} yet. This call fails unless an earlier one adds it."
-                    findings.append(replace(flaw, message=said, certain=False))
-                elif flaw:
-                    is_expected = use.node in handled or (flaw.is_unknown_tool and use.node in chosen)
-                    if flaw.is_unknown_tool and not is_expected and use is not uses[0]:
-                        flaw = replace(flaw, message=f"{flaw.message} {_IF_ADDED}")
-                    findings.append(replace(flaw, certain=False) if is_expected else flaw)
-    if program.tree and program.undefined:
-        findings += await _check_names(program.tree, program.undefined, scope, catalog)
-    return sorted(set(findings))
+    findings += await _check_tools(program, scope, catalog, live)
+    for each in program.files:
+        found = list(_check_calls(each, program, live))
+        if each.tree and each.undefined:
+            found += await _check_names(each.tree, each.undefined, scope, catalog)
+        findings += [replace(finding, file=each.file) for finding in found]
+    return in_order(findings)
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(set(findings), key=lambda finding: (finding.file, finding))
+
+
+def _check_calls(file: Program, program: Program, live: bool) -> Iterator[Finding]:
+    """Those that break their function's signature. They can never work, so a live check excuses none."""
+    for call in file.calls:
+        if fault := misuse(call):
+            yield Finding(call.lineno, fault.message, live or call not in guarded(program.reachable, fault.error))
+
+
+async def _check_tools(program: Program, scope: Scope, catalog: Catalog, live: bool) -> list[Finding]:
+    files = {use: each.file for each in program.files for use in tool_uses(ast.Module([*each.statements], []))}
+    if not (uses := list(files)):
+        return []
+    await catalog.listing(scope, {server.name for use in uses for server in scope.owners(use.name)})
+    checked = await concurrently(lambda use: _check_use(use, scope, catalog, live), uses)
+    if not any(checked):
+        return []
+    findings, tree = [], program.reachable
+    handled = guarded(tree, "ToolError")
+    # A snippet that lists tools may be choosing among the ones that exist.
+    chosen = conditional(tree) if "list_mcp_tools" in program.names_read else set()
+    for use, flaw in zip(uses, checked, strict=True):
+        if not flaw:
+            continue
+        if flaw.is_unchecked and live:
+            flaw = replace(flaw, message=not_checked(use.name, flaw.message), certain=True)
+        elif flaw.is_unknown_tool and await _may_appear(use, tree, scope, catalog, live):
+            said = f"There is no tool {use.name!r} yet. This call fails unless an earlier one adds it."
+            flaw = replace(flaw, message=said, certain=False)
+        elif use.node in handled or (flaw.is_unknown_tool and use.node in chosen):
+            flaw = replace(flaw, certain=False)
+        elif flaw.is_unknown_tool and use is not uses[0]:
+            flaw = replace(flaw, message=f"{flaw.message} {_IF_ADDED}")
+        findings.append(replace(flaw, file=files[use]))
+    return findings
+
+
+def not_checked(tool: str, why: object) -> str:
+    return f"{tool} could not be checked: {why}"
 
 
 def require_sound(findings: list[Finding], program: Program) -> list[Finding]:
     """Raises for the errors, and gives the warnings."""
     if errors := [finding for finding in findings if finding.certain]:
-        raise CheckError(errors, program.source)
+        raise CheckError(errors, program)
     return findings
 
 
@@ -114,8 +156,8 @@ async def _check_use(use: ToolUse, scope: Scope, catalog: Catalog, live: bool) -
         tool = await catalog.find(scope, use.name, live=live)
     except ToolError as error:
         is_unknown = isinstance(error, UnknownToolError)
-        return Finding(use.node.lineno, str(error), is_unknown, use.name, is_unknown)
-    known, unknown, complete = _literal_arguments(use.arguments)
+        return Finding(use.node.lineno, str(error), is_unknown, use.name, is_unknown, not is_unknown)
+    known, unknown, complete = literal_arguments(use.arguments)
     given = {**known, **dict.fromkeys(unknown)}
     errors = [
         error
@@ -155,7 +197,7 @@ def _is_conditional(schema_path: list[str | int]) -> bool:
     return any(step in ("then", "else", "dependentSchemas") for step in schema_path)
 
 
-def _literal_arguments(node: ast.expr | None) -> tuple[dict[str, Any], list[str], bool]:
+def literal_arguments(node: ast.expr | None) -> tuple[dict[str, Any], list[str], bool]:
     """The arguments with literal values, the names of the rest, and whether those are all that there are."""
     if node is None:
         return {}, [], True

@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,14 @@ class Revision:
     time: float
 
 
+@dataclass(frozen=True)
+class Export:
+    digest: str
+    """Of the text that was written."""
+    latest: int
+    """The store's latest revision at the time."""
+
+
 @dataclass
 class StoredSnippet:
     name: str
@@ -38,6 +46,8 @@ class StoredSnippet:
     deleted: bool = False
     in_use: bool = False
     """A headless run has used it, so a job may depend on it."""
+    exports: dict[str, Export] = field(default_factory=dict)
+    """By the path of the project file that was made from it."""
 
     def revise(self, code: str, description: str) -> None:
         self.revisions.append(Revision(code, description, time.time()))
@@ -68,7 +78,13 @@ def _checked(tables: Tables) -> Tables:
 
 
 def _parse(document: dict[str, Any]) -> StoredSnippet:
-    return StoredSnippet(**{**document, "revisions": [Revision(**revision) for revision in document["revisions"]]})
+    revisions = [Revision(**revision) for revision in document["revisions"]]
+    exports = {path: Export(**export) for path, export in dict(document.get("exports", {})).items()}
+    return StoredSnippet(**{**document, "revisions": revisions, "exports": exports})
+
+
+def _document(snippet: StoredSnippet) -> dict[str, Any]:
+    return {key: value for key, value in asdict(snippet).items() if key != "exports" or value}
 
 
 class SnippetStore:
@@ -89,7 +105,7 @@ class SnippetStore:
             if taken := table.search(where("name") == name):
                 holder = "a deleted snippet, which can be restored" if taken[0]["deleted"] else "a stored snippet"
                 raise UsageError(f"The name {name!r} is taken by {holder}. Edit that one, or choose another name.")
-            table.insert(asdict(StoredSnippet(name, [Revision(code, description, time.time())])))
+            table.insert(_document(StoredSnippet(name, [Revision(code, description, time.time())])))
 
     @contextmanager
     def changing(self, name: str) -> Iterator[StoredSnippet]:
@@ -100,7 +116,7 @@ class SnippetStore:
                 raise UsageError(f"No stored snippet is named {name!r}. See `codexmcp snippets list --deleted`.")
             snippet = _parse(found[0])
             yield snippet
-            table.update(asdict(snippet), where("name") == name)
+            table.update(_document(snippet), where("name") == name)
 
     def _table(self) -> Table:
         return TinyDB(self._path, storage=_AtomicStorage).table("snippets")

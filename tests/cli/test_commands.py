@@ -34,6 +34,8 @@ def test_project_snippets_need_trust_and_a_name_in_both_places_is_an_error(proje
     codexmcp("snippets", "add", "job", "-d", "Gives one", input="1")
     codexmcp("snippets", "export", "job")
     assert "--force" in codexmcp("snippets", "export", "store:job", code=2).err
+    (project / "snippets" / "job.py").write_text("'Gives one'\n2")
+    codexmcp("snippets", "edit", "store:job", "-d", "Still gives one")
     assert "project:job or store:job" in codexmcp("run", "job", code=2).err
     assert "codexmcp trust" in codexmcp("run", "project:job", code=2).err
     codexmcp("trust")

@@ -1,5 +1,6 @@
 """`codexmcp snippets`: what is stored, and its revisions."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import click
 from codexmcp.cli.options import agent_option, complete_snippet, config_option, json_option
 from codexmcp.cli.output import local_time, read_stdin, say, write, write_json, write_listing
 from codexmcp.cli.project import Project, warn
-from codexmcp.core.disk import read_text, write_atomically
+from codexmcp.core.disk import read_text
 from codexmcp.core.errors import CodexError, UsageError
 from codexmcp.store.library import Snippet, docstring_of, from_store, parameters_of, replace_once
 
@@ -145,24 +146,19 @@ def export(name: str, file: str | None, force: bool) -> None:
     """Write a snippet to FILE (by default snippets/NAME.py; - for stdout), to keep in git."""
     project = Project()
     snippet = project.library.get(name)
-    code = snippet.code.removesuffix("\n") + "\n"
-    if snippet.description and not docstring_of(code):
-        code = f"{snippet.description!r}\n{code}"
     if file == "-":
-        write(code)
+        write(snippet.file_text)
         return
-    path = Path(file or "snippets")
+    path = Path(file or os.path.relpath(project.folder / "snippets"))
     path = path / f"{snippet.name}.py" if path.is_dir() or not file or file.endswith("/") else path
     if path.exists() and not force:
         raise UsageError(f"{path} exists. Name another file, or pass --force.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot create {path.parent}: {error.strerror}.") from None
-    write_atomically(path, code.encode(errors="backslashreplace"), mode=0o666)
+    shares_name = project.library.export(snippet, path)
     say(f"Wrote {path}.")
-    if snippet.source == "store" and path.resolve() == Path("snippets", f"{snippet.name}.py").resolve():
-        say(f"It is in the store too: say project:{path.stem}, or run `codexmcp snippets delete store:{path.stem}`.")
+    if shares_name:
+        say(f"Once you edit it, {snippet.name} means that file. {snippet.name}@REV always means the stored revision.")
+        if not project.trust.folder_is_trusted:
+            say("Run `codexmcp trust` before you edit it, or a job that names it will be refused.")
 
 
 @snippets.command()
@@ -174,13 +170,13 @@ def check(names: tuple[str, ...], as_json: bool, agent: str | None, config: str 
     """Check snippets against the live servers, without running them. By default, all but the bundled ones."""
     from codexmcp.cli.run_request import find_snippet
     from codexmcp.cli.running import invoke
-    from codexmcp.sandbox.language.program import prepare
+    from codexmcp.runs.review import review
 
     async def job(invocation: Invocation) -> list[dict[str, Any]]:
         library, context, rows = invocation.library, invocation.context(agent), []
         chosen = [find_snippet(library, name) for name in names]
         for snippet in chosen or [each for each in library.all(_refuse) if each.source != "bundled"]:
-            findings = await invocation.runner.check(context, prepare(snippet.code), live=True)
+            findings = await review(snippet, library, context.scope, invocation.catalog)
             errors, warnings = ([str(each) for each in findings if each.certain is kind] for kind in (True, False))
             rows.append({"name": snippet.name, "ok": not errors, "errors": errors, "warnings": warnings})
         return rows
@@ -209,9 +205,7 @@ def _sound(code: str) -> str:
     if not code.strip():
         raise UsageError("The code is empty, so nothing was stored.")
     if problems := prepare(code).problems:
-        raise CodexError(
-            "\n".join(["Nothing was stored:", *(f"line {each.line}: {each.message}" for each in problems)])
-        )
+        raise CodexError("\n".join(["Nothing was stored:", *map(str, problems)]))
     return code
 
 
