@@ -49,11 +49,16 @@ def test_readme(model, home, project):
 
 
 def test_snippets(model, project):
-    count, total = examples("snippets.md", "python")
+    count, total, helper, importer, typed = examples("snippets.md", "python")
     (project / "count.py").write_text(count)
     assert f'{{"count.py": {len(count.splitlines())}}}' in shell(examples("snippets.md", "sh")[0]).stdout
     model.script(call("total", numbers=[17.5, 24.5]))
     assert codexmcp("run", "-", input=total).json == 42
+    (project / "snippets").mkdir()
+    (project / "snippets/_helpers.py").write_text(helper)
+    codexmcp("trust")
+    assert codexmcp("run", "-", input=importer).out == "quarterly-report-2026\n"
+    assert codexmcp("run", "-", input=typed).out == "tool\n"
 
 
 def test_runs(project):
