@@ -251,7 +251,7 @@ class MetaTools:
         return f"Deleted {snippet.name}. The user can undo that with `codexmcp snippets restore`."
 
     async def _check_for_storing(self, context: Context, code: str) -> str:
-        program = prepare(code)
+        program = prepare(code, self._library.with_helpers(Snippet.one_off(code)).helpers)
         findings = require_sound(await self._runner.check(context, program), program)
         return "\n".join(f"Warning, {each}" for each in findings)
 

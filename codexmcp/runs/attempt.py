@@ -21,6 +21,7 @@ from codexmcp.runs.journal import VERSION, JournalFile
 from codexmcp.runs.replay import ExactReplay, Replay
 from codexmcp.runs.result import RunResult
 from codexmcp.runs.stale_reads import Access, Rereader, take_snapshot
+from codexmcp.sandbox.language.program import place
 
 _GRACE_SECONDS = 10
 _CANCELLED_GRACE_SECONDS = 2
@@ -87,9 +88,9 @@ class Attempt:
         decider = Decider(self._reader.caller, self.id, {})
         self.replay = ExactReplay(history.entries(), {}, self._reader, decider, self.note, would_fail_again=False)
 
-    def begin(self, name: str | None, code: str, args: dict[str, Any], after: str | None) -> None:
+    def begin(self, name: str | None, code: Record, args: dict[str, Any], after: str | None) -> None:
         setting = {"agent": self.agent, "dry_run": self.dry_run, "version": VERSION, "after": after}
-        self.add({"type": "attempt", "time": time.time(), "name": name, "code": code, "args": args, **setting})
+        self.add({"type": "attempt", "time": time.time(), "name": name, **code, "args": args, **setting})
         self.journal.flush()
 
     def next_call(self, after: int = 0) -> int:
@@ -142,11 +143,13 @@ class Attempt:
             outer.note(entry.number, outcome=entry.outcome, result=entry.record.get("result"))
             outer.correct_copies(entry)
 
-    def warn(self, problem: str, line: int | None = None) -> None:
+    def warn(self, problem: str, line: int | None = None, file: str = "") -> None:
         """Tells the user, and through the run's result the model, of a likely mistake. Once is enough."""
         if problem not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
             self.warnings.append(problem)
-            self._reader.caller.span.notify(f"Warning, line {line}: {problem}" if line else f"Warning: {problem}")
+            self._reader.caller.span.notify(
+                f"Warning, {place(line, file)}: {problem}" if line else f"Warning: {problem}"
+            )
 
     async def settle(self, result: RunResult) -> None:
         """Readies the journal for a resume. A cancelled run does not wait for its writes."""

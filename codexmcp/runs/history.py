@@ -20,7 +20,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("code", "agent", "tool", "key", "outcome", "status", "stdout", "seed", "inner", "left"), str),
     **dict.fromkeys(("call", "at", "nth", "retries", "follows", "version", "attempt"), int),
     **dict.fromkeys(("name", "error", "after"), (str, _NONE)),
-    **dict.fromkeys(("args", "readings", "variables", "found"), dict),
+    **dict.fromkeys(("args", "readings", "variables", "found", "helpers"), dict),
     "time": (int, float),
     "under": (int, _NONE),
     "server": (list, _NONE),
@@ -45,6 +45,7 @@ def is_sound(record: Record) -> bool:
         and all(type(number) is int for number in record.get("seen", ()))
         and [type(part) for part in record.get("server") or ("", "")] == [str, str]
         and re.fullmatch("([0-9a-f]{2}){0,64}", record.get("seed", "")) is not None
+        and all(type(text) is str for text in record.get("helpers", {}).values())
         and are_readings(record.get("readings", {}))
     )
 

@@ -120,7 +120,7 @@ class Runner:
         resume: Resume | None,
         run_id: str | None,
     ) -> _Opened:
-        step = context.step
+        step, snippet = context.step, snippet and self._library.with_helpers(snippet)
         if isinstance(step, ActionStep) and step.inner_run and step.attempt.replay:
             # Without its own journal, its calls are matched against the copies in the outer one.
             with suppress(UsageError, StoreError):
@@ -145,14 +145,14 @@ class Runner:
             latest = history.attempts[-1]
             if latest["dry_run"]:
                 raise UsageError(f"Run {resume.run} was a dry run, which changed nothing. Start a new run instead.")
-            snippet = snippet or Snippet(latest["name"] or "", latest["code"], "", "file")
+            snippet = snippet or Snippet.from_record(latest)
             program = prepare(snippet.code)
             schema = schema_of(program)
             takes_any = schema.get("additionalProperties") is not False
             kept = {name: value for name, value in latest["args"].items() if takes_any or name in schema["properties"]}
             # With a syntax error the parameters are unknown, and the arguments must last until it is mended.
             args = (kept if program.tree else latest["args"]) | (args or {})
-            if holds_seal([snippet.code, args]):
+            if holds_seal([snippet.record, args]):
                 raise UsageError(f"Run {resume.run} held a secret that has changed. Give its code and arguments again.")
             _require_arguments(program, args)
             # The variables that it began with are part of its history, whatever has run since.
@@ -203,14 +203,13 @@ class Runner:
         context.session.runs.add(attempt.id)
         result.run, result.after = attempt.id, job.before.run if job.before else None
         try:
-            attempt.begin(job.snippet.name or None, job.snippet.code, job.args, result.after)
+            attempt.begin(job.snippet.name or None, job.snippet.record, job.args, result.after)
             if isinstance(outer, ActionStep):
                 outer.begins_run(attempt.id)
             if job.resumed:
                 latest = job.resumed[0].attempts[-1]
-                attempt.resume(
-                    *job.resumed, is_unchanged=(latest["code"], latest["args"]) == (job.snippet.code, job.args)
-                )
+                is_unchanged = (Snippet.from_record(latest).record, latest["args"]) == (job.snippet.record, job.args)
+                attempt.resume(*job.resumed, is_unchanged=is_unchanged)
             async with nullcontext() if outer else budget.timed(), WorkerStep.root(attempt, outer) as worker:
                 result.result = await self._execute(replace(context, step=worker), job.snippet, job.args, job)
         except CodexError as error:
@@ -264,11 +263,9 @@ class Runner:
         span.emit(RunStarted(event, span.id, attempt.id, snippet.name or None, snippet.code, args))
         ended = RunEnded(event, span.id, attempt.id, "cancelled", None, 0)
         try:
-            program = prepare(snippet.code)
+            program = prepare(snippet.code, snippet.helpers)
             if job and job.before:
-                program = replace(
-                    program, undefined=tuple(u for u in program.undefined if u[0] not in job.before.names)
-                )
+                program = program.after(job.before.names)
             await self._get_ready(inner, attempt, program)
             if context.session.is_job:
                 self._library.mark_in_use(snippet)
@@ -296,7 +293,7 @@ class Runner:
     async def _get_ready(self, context: Context, attempt: Attempt, program: Program) -> None:
         self._sandbox.warm(program.modules)
         for warning in await self._require_sound(context, program):
-            attempt.warn(warning.message, warning.line)
+            attempt.warn(warning.message, warning.line, warning.file)
         needed = {server.name: server for use in sure_uses(program.tree) for server in context.scope.owners(use.name)}
         for server in needed.values():
             self._catalog.prestart(server)
@@ -313,10 +310,11 @@ class Runner:
         step = context.step
         assert step
         try:
-            ran = step.past.record.get("code") if step.past and step.attempt.is_repeat else None
-            snippet = Snippet(name, ran, "", "file") if ran else self._library.get(name)
-            step.attempt.note(step.number, code=snippet.code)
-            program = prepare(snippet.code)
+            ran = step.past.record if step.past and step.attempt.is_repeat else {}
+            snippet = Snippet.from_record(ran, name) if ran.get("code") else self._library.get(name)
+            snippet = self._library.with_helpers(snippet)
+            step.attempt.note(step.number, **snippet.record)
+            program = prepare(snippet.code, snippet.helpers)
             _require_arguments(program, args)
             await self._require_sound(context, program)
         except CodexError as error:

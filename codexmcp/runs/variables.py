@@ -77,7 +77,8 @@ class VariableStore:
             history = self._journals.read(at)
             if history.end.get("status") != "completed":
                 raise UsageError(f"Run {at} did not complete, so it left no variables.")
-            unread[at], at = prepare(history.attempts[-1]["code"]), history.attempts[-1].get("after")
+            latest = history.attempts[-1]
+            unread[at], at = prepare(latest["code"], latest.get("helpers")), latest.get("after")
         variables = self._cached.get(at or "")
         for each, program in reversed(unread.items()):
             self._add(variables := Variables.left_by(each, program, variables))

@@ -54,7 +54,7 @@ async def save(invocation: Invocation, one_off: OneOff, name: str, config: str |
     """`other_runs` are those whose effects the snippet must not be counting on."""
     history = invocation.journals.read(one_off.run)
     attempt, calls = history.attempts[-1], history.calls.values()
-    program, scope = prepare(attempt["code"]), invocation.scopes.of(attempt["agent"])
+    program, scope = prepare(attempt["code"], attempt.get("helpers")), invocation.scopes.of(attempt["agent"])
     nodes = list(_nodes(invocation.library, program, set()))
     functions = {node.id for node in nodes if isinstance(node, ast.Name)}
     if "result_of" in functions:
@@ -137,13 +137,14 @@ def _calls_before(invocation: Invocation, run: str, time: float) -> Iterable[dic
 
 def _nodes(library: Library, program: Program, seen: set[str]) -> Iterator[ast.AST]:
     """Of the program, and of the snippets that it runs by name."""
-    for node in ast.walk(program.tree) if program.tree else ():
+    for node in ast.walk(program.reachable):
         yield node
         match node:
             case ast.Call(ast.Name("run_snippet"), [ast.Constant(str(name)), *_]) if name not in seen:
                 seen.add(name)
                 with suppress(UsageError):
-                    yield from _nodes(library, prepare(library.get(name).code), seen)
+                    snippet = library.with_helpers(library.get(name))
+                    yield from _nodes(library, prepare(snippet.code, snippet.helpers), seen)
 
 
 async def _tools_named(invocation: Invocation, scope: Scope, nodes: list[ast.AST]) -> list[Tool]:
