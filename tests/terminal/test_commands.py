@@ -145,3 +145,14 @@ def test_save_allows_the_writes_of_a_snippet_that_it_may_run(model, configure):
     codexmcp("snippets", "add", "inner", input="call_mcp_tool('demo__append', {'path': 'log', 'line': 'x'})")
     model.script(call("execute_mcp_snippet", code="if 1 > 2:\n    run_snippet('inner')"), "Done.")
     assert chat("go", "/save outer").out.endswith(" run outer@1 --allow demo__append\n")
+
+
+def test_save_allows_the_writes_of_the_helpers_that_it_uses(model, configure, project):
+    configure()
+    (project / "snippets").mkdir()
+    (project / "snippets/_log.py").write_text(
+        "def log():\n    call_mcp_tool('demo__append', {'path': 'a', 'line': 'x'})"
+    )
+    codexmcp("trust")
+    model.script(call("execute_mcp_snippet", code="from _log import log\nif 1 > 2:\n    log()"), "Done.")
+    assert chat("go", "/save outer").out.endswith(" run outer@1 --allow demo__append\n")
