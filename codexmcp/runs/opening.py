@@ -73,14 +73,14 @@ class Opener:
             latest = history.attempts[-1]
             if not context.step:
                 _require_fit(history, resume, is_edited=bool(snippet or args))
-            snippet = snippet or Snippet(latest["name"] or "", latest["code"], "", "file")
+            snippet = snippet or Snippet.from_record(latest)
             program = prepare(snippet.code)
             schema = schema_of(program)
             takes_any = schema.get("additionalProperties") is not False
             kept = {name: value for name, value in latest["args"].items() if takes_any or name in schema["properties"]}
             # With a syntax error the parameters are unknown, and the arguments must last until it is mended.
             args = (kept if program.tree else latest["args"]) | (args or {})
-            if holds_seal([snippet.code, args]):
+            if holds_seal([snippet.record, args]):
                 raise UsageError(f"Run {resume.run} held a secret that has changed. Give its code and arguments again.")
             require_arguments(program, args)
             # The variables that it began with are part of its history, whatever has run since.

@@ -94,7 +94,7 @@ class Runner:
         dry_run = dry_run or bool(context.step and context.step.attempt.dry_run)
         async with self._place(context):
             try:
-                job = self._opener.open(context, snippet, args, resume, run_id)
+                job = self._opener.open(context, snippet and self._library.with_helpers(snippet), args, resume, run_id)
                 job = replace(job, before=job.before or before, keeps_variables=keeps_variables)
             except CodexError as error:
                 return RunResult.refused(error)
@@ -229,11 +229,9 @@ class Runner:
                 span.emit(Printed(new_id(), span.id, fresh, stream))
 
         try:
-            program = prepare(snippet.code)
+            program = prepare(snippet.code, snippet.helpers)
             if job and job.before:
-                program = replace(
-                    program, undefined=tuple(u for u in program.undefined if u[0] not in job.before.names)
-                )
+                program = program.after(job.before.names)
             await self._get_ready(context, attempt, program)
             if context.session.is_job:
                 self._library.mark_in_use(snippet)
@@ -256,7 +254,7 @@ class Runner:
     async def _get_ready(self, context: Context, attempt: Attempt, program: Program) -> None:
         self._sandbox.warm(program.modules)
         for warning in await self._require_sound(context, program):
-            attempt.warn(warning.message, warning.line)
+            attempt.warn(warning.message, warning.line, warning.file)
         needed = {server.name: server for use in sure_uses(program.tree) for server in context.scope.owners(use.name)}
         for server in needed.values():
             self._catalog.prestart(server)
@@ -275,10 +273,11 @@ class Runner:
         try:
             replay = step.attempt.replay
             is_exact = replay and (step.attempt.is_repeat or replay.resume.follows_plan)
-            ran = step.past.record.get("code") if step.past and is_exact else None
-            snippet = Snippet(name, ran, "", "file") if ran else self._library.get(name)
-            step.attempt.note(step.number, code=snippet.code)
-            program = prepare(snippet.code)
+            ran = step.past.record if step.past and is_exact else {}
+            snippet = Snippet.from_record(ran, name) if ran.get("code") else self._library.get(name)
+            snippet = self._library.with_helpers(snippet)
+            step.attempt.note(step.number, **snippet.record)
+            program = prepare(snippet.code, snippet.helpers)
             require_arguments(program, args)
             await self._require_sound(context, program)
         except CodexError as error:
@@ -294,10 +293,13 @@ class Runner:
 
 
 def _begin(attempt: Attempt, job: Opened) -> None:
-    attempt.begin(job.snippet.name or None, job.snippet.code, job.args, job.before.run if job.before else None)
+    attempt.begin(job.snippet.name or None, job.snippet.record, job.args, job.before.run if job.before else None)
     if job.resumed:
         latest = job.resumed[0].attempts[-1]
-        attempt.resume(*job.resumed, is_unchanged=(latest["code"], latest["args"]) == (job.snippet.code, job.args))
+        attempt.resume(
+            *job.resumed,
+            is_unchanged=(Snippet.from_record(latest).record, latest["args"]) == (job.snippet.record, job.args),
+        )
 
 
 @contextmanager
