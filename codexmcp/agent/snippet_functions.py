@@ -36,8 +36,8 @@ from codexmcp.servers.tool import Tool
 
 # How an awaited function is journalled. Any other is a TaskStep, whose result a resume gives back whole.
 _STEPS: dict[str, type[Step]] = {"call_llm": Step, "run_snippet": WorkerStep}
-# Look-ups whose answers do not change and may be large, so that no journal keeps them.
-_UNCHANGING = ("result_of", "attach", "bytes_of")
+# The answers to these do not change and may be large, but for a job's state, which is journalled by itself.
+_NOT_JOURNALLED = ("result_of", "attach", "bytes_of", "job_state")
 
 
 class SnippetFunctions:
@@ -71,7 +71,7 @@ class SnippetFunctions:
         method = partial(getattr(self, name), **given, **{"request": request} if name == "call_llm" else {})
         if name not in AWAITED:
             ask = partial(method, context)
-            return await (ask() if name in _UNCHANGING else context.step.look_up(name, given, ask))
+            return await (ask() if name in _NOT_JOURNALLED else context.step.look_up(name, given, ask))
         # Journals know a call by these, and one with no options is the same call in any of them.
         identity = {key: value for key, value in given.items() if key != "options" or value}
         async with _STEPS.get(name, TaskStep).under(context.step, name, identity) as request.tag:
@@ -96,6 +96,10 @@ class SnippetFunctions:
         if run != run_id:
             return output.get("stdout", "")
         return output.get("stdout") or None if output.get("result") is None else output["result"]
+
+    async def job_state(self, context: Context) -> dict[str, Any]:
+        assert isinstance(context.step, WorkerStep)
+        return await context.step.job_state()
 
     async def attach(self, context: Context, data: str, mime_type: str) -> str:
         assert context.step
@@ -182,10 +186,18 @@ class SnippetFunctions:
         return actions
 
     async def _matching(self, context: Context, glob: str) -> list[Tool]:
-        scope = context.scope
-        listing = await self._catalog.listing(scope, [server.name for server in scope.owners(glob)] or None)
-        found = [tool for tool in listing.flat() if matches([glob], tool.name, tool.bare_name)]
-        return found or [await self._catalog.find(scope, glob)]
+        assert context.step
+        scope, found = context.scope, list[Tool]()
+
+        async def names() -> list[tuple[str, bool | None]]:
+            listing = await self._catalog.listing(scope, [server.name for server in scope.owners(glob)] or None)
+            found.extend(tool for tool in listing.flat() if matches([glob], tool.name, tool.bare_name))
+            found.extend([] if found else [await self._catalog.find(scope, glob)])
+            return [(tool.name, tool.read_only) for tool in found]
+
+        # A replay with no servers has only the names, and needs no more.
+        recorded = await context.step.look_up("tools", glob, names)
+        return found or [Tool(name, "", name, read_only=read_only) for name, read_only in recorded]
 
 
 async def _call_back(request: Request, name: str, ref: int, context: Context, arguments: dict[str, Any]) -> Observation:

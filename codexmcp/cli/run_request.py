@@ -10,6 +10,7 @@ import click
 
 from codexmcp.cli.options import complete_snippet
 from codexmcp.cli.output import clean, read_stdin
+from codexmcp.cli.terminal.wording import counted
 from codexmcp.core.errors import UsageError
 from codexmcp.core.secrets import Secrets
 from codexmcp.core.text import compact_json
@@ -43,6 +44,7 @@ def run_options[Command: Callable[..., Any]](command: Command) -> Command:
             "--dry-run", is_flag=True, help="Make the read-only calls, and list the others without making them."
         ),
         click.option("--apply", metavar="RUN", help="Make exactly the writes that a dry run showed."),
+        click.option("--replay", metavar="RUN|FILE", help="Test the code against a journal, with no server or model."),
         click.option("--resume", metavar="RUN", help="Continue a run. What it has done is replayed from its journal."),
         click.option(
             "--retry", metavar="CALL", multiple=True, help="On a resume, make this call again: 7, 3,4 or 1-20."
@@ -66,6 +68,7 @@ class RunRequest:
         inputs: Sequence[str],
         dry_run: bool,
         apply: str | None,
+        replay: str | None,
         resume: str | None,
         retry: Sequence[str],
         skip: Sequence[str],
@@ -76,6 +79,9 @@ class RunRequest:
         self._resume = Resume.of(resume, numbers_in(retry), numbers_in(skip), apply)
         self._skipped: list[Write] = []
         resume = resume or apply
+        if replay and (resume or dry_run):
+            raise UsageError("--replay makes no call, so it cannot go with --resume, --apply or --dry-run.")
+        self._replay = replay
         self.history = Journals(home, Secrets()).read(resume) if resume else None
         latest = self.history.attempts[-1] if self.history else {}
         is_named = bool(words) and not (resume and "=" in words[0])
@@ -90,6 +96,8 @@ class RunRequest:
         self._args = with_inputs(program, args, {key: read_input(path) for key, path in files.items()})
 
     async def run(self, runner: Runner, context: Context, into: RunResult | None = None) -> RunResult:
+        if self._replay and self._snippet:
+            return await runner.replay(context, self._snippet, self._args, self._replay)
         into = into or RunResult(None)
         try:
             return await runner.run(context, self._snippet, self._args, self._resume, dry_run=self.dry_run, into=into)
@@ -112,6 +120,8 @@ class RunRequest:
 
     def aftermath(self, result: RunResult) -> list[str]:
         """What the run left done or undone, and how to go on."""
+        if self._replay:
+            return [] if result.error else [f"The code matches the journal: {counted(len(result.calls), 'call')}."]
         notes = _aftermath(result, dry_run=self.dry_run)
         is_usable = result.status == "completed" or isinstance(result.exception, NeedsSkippedValue)
         if self._skipped and is_usable and not self._resume:

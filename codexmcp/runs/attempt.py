@@ -15,11 +15,13 @@ from codexmcp.core.events import Outcome
 from codexmcp.core.storage import Record
 from codexmcp.core.text import shorten
 from codexmcp.gate.results import beginning, excerpt, left_out
+from codexmcp.runs.claims import Claims, State
 from codexmcp.runs.decisions import Decider, Resume
+from codexmcp.runs.exact_replay import ExactReplay, TestReplay
 from codexmcp.runs.history import Entry, History
 from codexmcp.runs.journal import VERSION, JournalFile
 from codexmcp.runs.plan import Approvals, Pauses
-from codexmcp.runs.replay import ExactReplay, Replay
+from codexmcp.runs.replay import Replay
 from codexmcp.runs.result import RunResult
 from codexmcp.runs.stale_reads import Access, Rereader, take_snapshot
 from codexmcp.sandbox.language.program import place
@@ -31,8 +33,19 @@ _MOST_COMPARED = 20
 
 
 class Attempt:
-    def __init__(self, journal: JournalFile, reader: Rereader, outer: Attempt | None, *, dry_run: bool) -> None:
-        """`outer` is the run in which an agent began this one."""
+    def __init__(
+        self,
+        journal: JournalFile,
+        reader: Rereader,
+        outer: Attempt | None,
+        claims: Claims | None = None,
+        *,
+        dry_run: bool,
+    ) -> None:
+        """`outer` is the run in which an agent began this one. Only the repeat of a run has no `claims`."""
+        self.claims = claims
+        self.job_states: dict[str, State | None] = {}
+        """By snippet: the state that it left, or None while it is running."""
         self.id = journal.id
         self.journal = journal
         self.caller = reader.caller
@@ -80,6 +93,14 @@ class Attempt:
         return isinstance(self.replay, ExactReplay)
 
     @property
+    def is_test(self) -> bool:
+        return isinstance(self.replay, TestReplay)
+
+    @property
+    def states_left(self) -> dict[str, State]:
+        return {name: state for name, state in self.job_states.items() if state is not None}
+
+    @property
     def left_out(self) -> list[int]:
         """The writes that a preview showed and that a person did not want."""
         entries = self.replay.entries if self.replay else {}
@@ -114,13 +135,11 @@ class Attempt:
             entries, resume, self._reader, decider, self.note, would_fail_again=is_unchanged and failed_alone
         )
 
-    def repeat(self, history: History) -> None:
+    def repeat(self, history: History, *, is_test: bool = False) -> None:
         """Has the journal of a completed run answer every call."""
         self._last_call, self._last_step = max(history.steps, default=0), min([0, *history.steps])
         decider = Decider(self.caller, self.id, {})
-        self.replay = ExactReplay(
-            history.entries(), Resume(self.id), self._reader, decider, self.note, would_fail_again=False
-        )
+        self.replay = (TestReplay if is_test else ExactReplay)(history, self._reader, decider)
 
     def begin(self, name: str | None, code: Record, args: dict[str, Any], after: str | None) -> None:
         setting = {"agent": self.agent, "dry_run": self.dry_run, "version": VERSION, "after": after}
@@ -210,6 +229,7 @@ class Attempt:
         error = result.error and (result.error if len(result.error) < 1000 else shorten(result.error, 1000))
         is_unfinished = result.status != "completed" or result.writes("error", "unknown", "cancelled")
         keep = bool(is_unfinished and not self.dry_run and (self._wanted_writes or result.writes()))
-        self.add({"type": "output", "result": result.result, "stdout": result.stdout, "stderr": result.stderr})
+        output = {"type": "output", "result": result.result, "stdout": result.stdout, "stderr": result.stderr}
+        self.add(output | {"states": self.states_left} if self.job_states else output)
         self.add({"type": "end", "status": result.status, "error": error, "calls": len(self.calls), "keep": keep})
         self.journal.flush()

@@ -17,10 +17,12 @@ _NONE = type(None)
 # What each type of record must have, and the type of each field that any may have.
 _REQUIRED = {"attempt": ("time", "name", "code", "args", "agent", "dry_run"), "call": ("call",), "end": ("status",)}
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(("code", "agent", "tool", "key", "outcome", "status", "stdout", "seed", "inner", "left"), str),
+    **dict.fromkeys(
+        ("code", "agent", "tool", "key", "outcome", "status", "stdout", "seed", "inner", "left", "reference"), str
+    ),
     **dict.fromkeys(("call", "at", "nth", "retries", "follows", "version", "attempt"), int),
     **dict.fromkeys(("name", "error", "after"), (str, _NONE)),
-    **dict.fromkeys(("args", "readings", "variables", "found", "helpers"), dict),
+    **dict.fromkeys(("args", "readings", "variables", "found", "helpers", "state", "states"), dict),
     **dict.fromkeys(("time", "pause"), (int, float)),
     "under": (int, _NONE),
     "server": (list, _NONE),
@@ -160,6 +162,11 @@ class History:
     def is_dry_run(self) -> bool:
         """Whether it is one that has not been applied."""
         return all(attempt["dry_run"] for attempt in self.attempts)
+
+    @property
+    def seen_last(self) -> list[int]:
+        """The steps whose answers the latest attempt took in."""
+        return self._seen[-1]
 
     @property
     def calls(self) -> dict[int, Record]:

@@ -112,19 +112,12 @@ class Journals:
                 self.prune()
 
     def read(self, run: str) -> History:
+        return history_of(self.records(run), self._path(run))
+
+    def records(self, run: str) -> Iterator[Record]:
         path = self._path(run)
         texts = LongTexts(path, self._secrets)
-        records = (texts.put_back(decode(self._secrets.unseal(line), path)) for line in read_lines(path))
-        header = next(records, {})
-        check_version(header.get("version"), VERSION, path)
-        checked = (_checked(record, path) for record in records)
-        try:
-            history = History.of(header, from_version_1(checked) if header["version"] == 1 else checked)
-        except LookupError:
-            raise damaged(path) from None
-        if not history.is_whole:
-            raise damaged(path)
-        return history
+        return (texts.put_back(decode(self._secrets.unseal(line), path)) for line in read_lines(path))
 
     def output(self, run: str) -> Record:
         """What the latest attempt printed and returned, without decoding its calls."""
@@ -174,6 +167,19 @@ class Journals:
                 "See `codexmcp runs list`."
             )
         return path
+
+
+def history_of(records: Iterator[Record], path: Path) -> History:
+    header = next(records, {})
+    check_version(header.get("version"), VERSION, path)
+    checked = (_checked(record, path) for record in records)
+    try:
+        history = History.of(header, from_version_1(checked) if header["version"] == 1 else checked)
+    except LookupError:
+        raise damaged(path) from None
+    if not history.is_whole:
+        raise damaged(path)
+    return history
 
 
 def _checked(record: Record, path: Path) -> Record:

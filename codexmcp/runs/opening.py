@@ -9,6 +9,7 @@ from codexmcp.catalog.scope import Scope
 from codexmcp.config.settings import Settings
 from codexmcp.core.errors import StoreError, UsageError
 from codexmcp.core.secrets import holds_seal
+from codexmcp.runs.claims import Claims
 from codexmcp.runs.context import Context
 from codexmcp.runs.decisions import Resume
 from codexmcp.runs.history import History, made_good
@@ -30,6 +31,10 @@ class Opened:
     keeps_variables: bool = False
     leaves_variables: bool = True
     """False for the preview of a review, whose variables hold placeholders."""
+    claims: Claims | None = None
+    is_exclusive: bool = False
+    """It may not write beside a run with the same name and arguments. The items of a batch may."""
+    tested_by: History | None = None
 
 
 class Opener:

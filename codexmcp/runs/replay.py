@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, Literal
 
-from codexmcp.core.errors import CodexError
 from codexmcp.core.secrets import holds_seal
 from codexmcp.gate.approver import Choice
 from codexmcp.runs.changes import Writes
@@ -348,20 +347,6 @@ class Replay:
             step, released = self._held.pop(wanted)
             self.lockstep.busy(step)
             released.set_result(None)
-
-
-class ExactReplay(Replay):
-    """Makes no call. It fails if the code comes to wait for one that the journal cannot answer."""
-
-    def _to_make_again(self, *_: Any) -> set[Entry]:
-        return set()
-
-    def _on_stall(self) -> None:
-        for _, released in self._held.values():
-            if not released.done():
-                released.set_exception(CodexError("it now makes a call that it did not make then"))
-
-    async def finish(self) -> None: ...
 
 
 def _answers(entry: Entry) -> bool:

@@ -28,12 +28,15 @@ from codexmcp.gate.proposal import Write
 from codexmcp.runs.attachments import save_shown
 from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.check import Finding, check, require_sound, sure_uses
+from codexmcp.runs.claims import Claims
 from codexmcp.runs.context import Context
 from codexmcp.runs.decisions import Resume
-from codexmcp.runs.journal import Journals
+from codexmcp.runs.history import key_of
+from codexmcp.runs.journal import Journals, NoJournalFile
 from codexmcp.runs.opening import Opened, Opener, require_arguments
 from codexmcp.runs.originals import EarlierReads
 from codexmcp.runs.plan import Approvals
+from codexmcp.runs.recordings import recording, require_same_output
 from codexmcp.runs.result import RunResult
 from codexmcp.runs.review import approved_in, review_of, with_reviews
 from codexmcp.runs.stale_reads import Rereader
@@ -42,7 +45,10 @@ from codexmcp.runs.variables import Variables, VariableStore
 from codexmcp.sandbox.host import SKIPPED, FinalAnswer, NeedsSkippedValue, Sandbox, SnippetError
 from codexmcp.sandbox.language.program import Program, prepare
 from codexmcp.sandbox.protocol import SKIPPED_MARK
+from codexmcp.store.jobs import Jobs
 from codexmcp.store.library import Library, Snippet
+
+_EDITED = "{name} has been edited since run {run}. This goes on with the code as it was."
 
 
 class Runner:
@@ -68,6 +74,7 @@ class Runner:
         self._scope_of = scope_of
         self._warn = warn
         self.variables = VariableStore(journals, sandbox, self._rereader)
+        self.jobs = Jobs(settings.home, settings.folder)
         self._opener = Opener(settings, journals, self.variables, scope_of)
 
     async def check(self, context: Context, program: Program, *, live: bool = False) -> list[Finding]:
@@ -100,13 +107,29 @@ class Runner:
                 return RunResult.refused(error)
             # A look at what a resume has left to do must not answer a real attempt.
             job.journal.is_read_only = bool(dry_run and job.resumed and not job.resumed[1].continues)
+            if job.resumed and not snippet and self._library.is_edited(job.snippet):
+                context.span.notify(_EDITED.format(name=job.snippet.name, run=job.journal.id))
+            job = replace(job, claims=(claims := Claims(self.jobs, job.journal.id)), is_exclusive=not run_id)
             try:
                 await self._run(context, job, result := into or RunResult(None), dry_run=dry_run)
             finally:
+                claims.release()
                 self._journals.close(job.journal)
                 self._gate.save_shapes()
         if context.step and isinstance(result.exception, DeclinedError | LimitError | NeedsSkippedValue):
             raise result.exception  # These end the whole tree, not only an agent's snippet within it.
+        return result
+
+    async def replay(self, context: Context, snippet: Snippet, args: dict[str, Any], journal: str) -> RunResult:
+        """Runs code against the journal of a completed run, with no server and no model. A difference fails it."""
+        history = recording(self._journals, journal)
+        snippet, args = self._library.with_helpers(snippet), history.attempts[-1]["args"] | args
+        require_arguments(prepare(snippet.code), args)
+        result = RunResult(None)
+        await self._run(
+            context, Opened(NoJournalFile("replay"), snippet, args, tested_by=history), result, dry_run=False
+        )
+        result.run = None
         return result
 
     def skipped_writes(self, result: RunResult) -> list[Write]:
@@ -127,11 +150,13 @@ class Runner:
             approver = with_reviews(context.approver, self._journals, lambda: attempt)
             context = replace(context, budget=budget, approver=approver)
         context = replace(context, span=replace(context.span, run=run))
-        attempt = Attempt(job.journal, self._rereader(context), outer.attempt if outer else None, dry_run=dry_run)
+        attempt = Attempt(job.journal, self._rereader(context), outer.attempt if outer else None, job.claims, dry_run=dry_run)
         context.session.runs.add(run)
         result.run, result.after = run, job.before.run if job.before else None
         try:
             _begin(attempt, job)
+            if job.claims and job.snippet.name and job.is_exclusive and not (outer or dry_run):
+                job.claims.claim_job(job.snippet.name, key_of(job.args))
             if isinstance(outer, ActionStep):
                 outer.begins_run(run)
             with _announced(context, job.snippet, job.args) as inner:
@@ -143,6 +168,11 @@ class Runner:
                         if outer:
                             raise
                     attempt = await self._review(inner, attempt, job)
+                if job.tested_by:
+                    require_same_output(job.tested_by, result.result, attempt)
+                elif job.claims and attempt.job_states and not dry_run:
+                    job.journal.flush(durable=True)  # So that a saved state never lacks the run that made it.
+                    job.claims.save(attempt.states_left)
         except CodexError as error:
             result.status, result.error = error.status, str(error)
             # Its frames hold the calls' arguments, in a cycle that would keep them until the collector came.
@@ -189,7 +219,7 @@ class Runner:
 
     def _continuation(self, context: Context, job: Opened, resume: Resume, *, dry_run: bool) -> Attempt:
         job.journal.flush()
-        attempt = Attempt(job.journal, self._rereader(context), None, dry_run=dry_run)
+        attempt = Attempt(job.journal, self._rereader(context), None, job.claims, dry_run=dry_run)
         _begin(attempt, replace(job, resumed=(self._journals.read(resume.run), resume)))
         return attempt
 
@@ -222,7 +252,7 @@ class Runner:
         """`job` is None for a snippet that another runs."""
         worker, span = context.step, context.span
         assert isinstance(worker, WorkerStep)
-        attempt = worker.attempt
+        attempt, worker.snippet_name = worker.attempt, snippet.name
 
         def on_print(text: str, stream: str) -> None:
             if fresh := attempt.note_print(text, stream):
@@ -253,6 +283,8 @@ class Runner:
 
     async def _get_ready(self, context: Context, attempt: Attempt, program: Program) -> None:
         self._sandbox.warm(program.modules)
+        if attempt.is_repeat:
+            return
         for warning in await self._require_sound(context, program):
             attempt.warn(warning.message, warning.line, warning.file)
         needed = {server.name: server for use in sure_uses(program.tree) for server in context.scope.owners(use.name)}
@@ -274,12 +306,15 @@ class Runner:
             replay = step.attempt.replay
             is_exact = replay and (step.attempt.is_repeat or replay.resume.follows_plan)
             ran = step.past.record if step.past and is_exact else {}
-            snippet = Snippet.from_record(ran, name) if ran.get("code") else self._library.get(name)
+            # A test is of today's code, but a machine that runs tests may not have the store.
+            is_tested = step.attempt.is_test and name in self._library.names()
+            snippet = Snippet.from_record(ran, name) if ran.get("code") and not is_tested else self._library.get(name)
             snippet = self._library.with_helpers(snippet)
             step.attempt.note(step.number, **snippet.record)
             program = prepare(snippet.code, snippet.helpers)
             require_arguments(program, args)
-            await self._require_sound(context, program)
+            if not step.attempt.is_repeat:
+                await self._require_sound(context, program)
         except CodexError as error:
             raise ToolError(f"run_snippet({name!r}): {error}", kind="arguments") from None
         try:
@@ -293,8 +328,11 @@ class Runner:
 
 
 def _begin(attempt: Attempt, job: Opened) -> None:
-    attempt.begin(job.snippet.name or None, job.snippet.record, job.args, job.before.run if job.before else None)
-    if job.resumed:
+    code = job.snippet.record | ({"reference": job.snippet.reference} if job.snippet.reference else {})
+    attempt.begin(job.snippet.name or None, code, job.args, job.before.run if job.before else None)
+    if job.tested_by:
+        attempt.repeat(job.tested_by, is_test=True)
+    elif job.resumed:
         latest = job.resumed[0].attempts[-1]
         attempt.resume(
             *job.resumed,

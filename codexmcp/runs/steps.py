@@ -11,9 +11,12 @@ from math import inf
 from time import perf_counter
 from typing import Any, Self
 
-from codexmcp.core.errors import CodexError, ModelError, ToolError
+from codexmcp.core.errors import BadCallError, CodexError, ModelError, ToolError
 from codexmcp.core.text import shorten
 from codexmcp.runs.attempt import Attempt
+from codexmcp.runs.claims import State
+from codexmcp.runs.decisions import brief
+from codexmcp.runs.exact_replay import DifferenceError
 from codexmcp.runs.history import MODEL_REQUEST, ROOT, Entry, key_of
 from codexmcp.runs.replay import Verdict, Wanted
 from codexmcp.sandbox.host import Recorder
@@ -197,6 +200,8 @@ class Step:
         key = f"{sha256(identity.encode()).hexdigest()[:16]} {self._count(hash(identity))}"
         if self.past and self.attempt.is_repeat and key in (found := self.past.record.get("found", {})):
             return found[key]
+        if self.attempt.is_test:
+            raise DifferenceError(f"it now asks for {name} {brief(arguments)}.")
         self._add(found={key: (value := await ask())})
         return value
 
@@ -266,6 +271,9 @@ class WorkerStep(Step, Recorder):
     """The run's own snippet, or one that it runs."""
 
     is_worker = True
+    snippet_name = ""
+    _began_with: State | None = None
+    """The job state that it was given, until it hands that back."""
 
     @classmethod
     def root(cls, attempt: Attempt, outer_step: Step | None) -> Self:
@@ -294,10 +302,37 @@ class WorkerStep(Step, Recorder):
     def left(self, fingerprints: dict[str, int]) -> None:
         if self.parent:
             return
-        then = self.past.record.get("variables", {}) if self.past and self.attempt.is_repeat else {}
+        then = (
+            self.past.record.get("variables", {})
+            if self.past and self.attempt.is_repeat and not self.attempt.is_test
+            else {}
+        )
         for name in (name for name in then if fingerprints.get(name) != then[name]):
             raise CodexError(f"{shorten(name, 80)} now comes out different.")
         self._add(variables=fingerprints)
+
+    async def job_state(self) -> State:
+        name, attempt = self.snippet_name, self.attempt
+        if not name:
+            raise BadCallError("job_state: only a stored snippet or a file has a state, and this code has no name.")
+        if name in attempt.job_states and attempt.job_states[name] is None:
+            raise BadCallError(f"job_state: {name!r} is running twice at once in this run. Run it once at a time.")
+        state, attempt.job_states[name] = attempt.job_states.get(name), None
+        earlier = self.past.record.get("state") if self.past else None
+        if state is None and attempt.claims:
+            state = await attempt.claims.state_of(name, earlier, attempt.caller.span, dry_run=attempt.dry_run)
+            self._add(state=state)
+        self._began_with = state if state is not None else earlier or {}
+        return self._began_with
+
+    def left_job_state(self, state: State) -> None:
+        if self._began_with is not None:
+            self.attempt.job_states[self.snippet_name], self._began_with = state, None
+
+    def close(self) -> None:
+        super().close()
+        if self._began_with is not None:  # It failed, and its caller may go on.
+            self.left_job_state(self._began_with)
 
     def idle(self) -> None:
         if self._lockstep:

@@ -85,6 +85,8 @@ class ToolStep(Step, Journal):
     async def permits_write(self, call: Call) -> bool:
         attempt, replay = self.attempt, self.attempt.replay
         attempt.wanted_tools.add(call.tool)
+        if attempt.claims:
+            attempt.claims.require_alone()
         is_for_review = replay and replay.resume.continues and attempt.dry_run
         if replay and not (is_for_review or await replay.stale_reads.permit(call)):
             return False

@@ -195,6 +195,10 @@ class Execution:
             self.missing_layers = payload.decode().split()
         elif kind == protocol.VARIABLES:
             self._fingerprints = payload
+        elif kind == protocol.JOB_STATE:
+            if not isinstance(state := decode(payload), dict):
+                raise broken_protocol()
+            self._recorder.left_job_state(state)
         elif kind == protocol.DONE:
             self._recorder.left(decode_fingerprints(self._fingerprints))
             self._outcome.set_result(FinalAnswer(decode(payload)) if number else decode(payload))

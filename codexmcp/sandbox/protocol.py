@@ -22,6 +22,8 @@ IDLE = 22
 """On a resume: it has taken this many, and can do nothing until the next."""
 VARIABLES = 23
 """Ahead of DONE: a fingerprint of each variable that the snippet used."""
+JOB_STATE = 24
+"""Ahead of DONE: what the snippet has made of the dict that job_state() gave it."""
 
 STREAMS = ("stdout", "stderr")
 """By the number of a PRINT."""

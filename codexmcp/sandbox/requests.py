@@ -76,6 +76,9 @@ class Recorder:
     def left(self, fingerprints: dict[str, int]) -> None:
         """Of its variables, when the snippet has completed."""
 
+    def left_job_state(self, state: dict[str, Any]) -> None:
+        """When a snippet that called job_state() has completed."""
+
     def idle(self) -> None:
         """On a resume: the snippet has taken all that it was sent, and waits."""
 

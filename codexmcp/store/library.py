@@ -4,8 +4,8 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -34,6 +34,8 @@ class Snippet:
     in_use: bool = False
     helpers: Mapping[str, str] | None = None
     """The source of each helper module that it imports, at any remove. None until `Library.with_helpers` reads them."""
+    reference: str | None = field(default=None, compare=False)
+    """The path or name by which to find what has become of it. A pinned revision has none."""
 
     @classmethod
     def one_off(cls, code: str) -> Snippet:
@@ -42,7 +44,8 @@ class Snippet:
     @classmethod
     def from_record(cls, record: Mapping[str, Any], name: str | None = None) -> Snippet:
         """As it was when a journal kept it, whatever has become of its files."""
-        return cls(name or record.get("name") or "", record["code"], "", "file", helpers=record.get("helpers", {}))
+        name, helpers = name or record.get("name") or "", record.get("helpers", {})
+        return cls(name, record["code"], "", "file", helpers=helpers, reference=record.get("reference"))
 
     @property
     def record(self) -> dict[str, Any]:
@@ -118,7 +121,7 @@ def replace_once(code: str, old: str, new: str) -> str:
 
 def from_file(path: Path, source: Source = "file") -> Snippet:
     code = read_text(path)
-    return Snippet(path.stem, code, docstring_of(code), source)
+    return Snippet(path.stem, code, docstring_of(code), source, reference=str(path.absolute()))
 
 
 def from_store(stored: StoredSnippet, revision: int | None = None) -> Snippet:
@@ -165,7 +168,7 @@ class Library:
                     f"Both {file} and the store hold {name!r}, and they differ. Say project:{name} or store:{name}."
                 )
             if meant == "store":
-                return from_store(stored, int(revision) if pinned else None)
+                return from_store(stored, int(revision)) if pinned else replace(from_store(stored), reference=reference)
         if file:
             return self._from_project(file)
         if not place and not pinned and (bundled := _files(BUNDLED).get(name)):
@@ -223,6 +226,14 @@ class Library:
                 helpers[name] = read_text(file)
                 wanted += _helpers_imported(helpers[name])
         return replace(snippet, helpers=helpers)
+
+    def is_edited(self, snippet: Snippet) -> bool:
+        """Whether its code, or a helper's, is no longer what a journal kept."""
+        with suppress(UsageError):
+            if reference := snippet.reference:
+                today = from_file(Path(reference)) if "/" in reference else self.get(reference)
+                return self.with_helpers(today).record != snippet.record
+        return False
 
     def export(self, snippet: Snippet, path: Path) -> bool:
         """Writes the file. Says whether that is now the project's file for a stored snippet."""

@@ -3,7 +3,7 @@
 import click
 
 from codexmcp.cli.options import json_option
-from codexmcp.cli.output import local_time, write, write_json, write_listing
+from codexmcp.cli.output import local_time, say, write, write_json, write_listing
 from codexmcp.config.paths import Locations
 from codexmcp.core.secrets import Secrets
 from codexmcp.core.text import as_text, compact_json, shorten
@@ -28,6 +28,17 @@ def list_runs(limit: int, as_json: bool) -> None:
     """List the latest runs."""
     rows = ({**row, "time": local_time(row["time"])} for row in _journals().summaries(limit))
     write_listing(rows, ("name", "time", "status", "snippet"), as_json, "Nothing has been run yet.")
+
+
+@runs.command()
+@click.argument("run")
+def export(run: str) -> None:
+    """Print a completed run's journal as one file, for `run --replay` in CI."""
+    from codexmcp.runs import recordings
+
+    for line in recordings.export(_journals(), run):
+        write(line)
+    say("Configured secrets are left out. Read it before you commit it, as it holds every call's result.")
 
 
 @runs.command()

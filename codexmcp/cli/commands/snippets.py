@@ -1,6 +1,7 @@
 """`codexmcp snippets`: what is stored, and its revisions."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +121,30 @@ def restore(name: str) -> None:
             earlier = from_store(stored, int(revision))
             stored.revise(earlier.code, earlier.description)
     say(f"Restored {name}@{len(stored.revisions)}.")
+
+
+@snippets.command()
+@_name
+@click.option("--reset", is_flag=True, help="Forget it, so that the next run begins with an empty one.")
+def state(name: str, reset: bool) -> None:
+    """Print what job_state() holds for a snippet or a .py file, in this folder."""
+    from codexmcp.store.jobs import Jobs
+
+    project = Project()
+    name = Path(name).stem if "/" in name or name.endswith(".py") else name.rpartition(":")[2].partition("@")[0]
+    jobs = Jobs(project.settings.home, project.settings.folder)
+    with closing(jobs.lock(name)) as lock:
+        if reset and (run := lock.try_for("(a reset)")):
+            raise CodexError(f"Run {run} is using the state of {name!r}. Wait until it has ended.")
+        saved = jobs.load(name)
+        write_json(saved.state)
+        if not saved.run:
+            say(f"{name!r} has no state in {jobs.folder}.")
+        elif reset:
+            jobs.reset(name)
+            say(f"That was the state of {name!r}. It has been reset.")
+        else:
+            say(f"Saved by run {saved.run} at {local_time(saved.time)}.")
 
 
 @snippets.command()

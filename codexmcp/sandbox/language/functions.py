@@ -124,6 +124,12 @@ def get_mcp_tool_details(names: Sequence[str] | str) -> list[dict[str, Any]]:
     return _send(locals())
 
 
+@_look_up
+def job_state() -> dict[str, Any]:
+    """A dict of JSON data that belongs to this snippet's name and folder. It is saved when a real run completes."""
+    return _send({})
+
+
 @_given
 def answer(text: object) -> NoReturn:
     """Ends the snippet. In a chat the text is the turn's answer, and elsewhere it is the result."""

@@ -88,6 +88,16 @@ def encode_call(function: str, line: int, arguments: dict[str, Any]) -> bytes:
     return encode(message)
 
 
+def encode_state(state: dict[str, Any]) -> bytes:
+    """The next run must get just what this one left, so nothing is converted."""
+    fault = _fault(state, "job_state()", 0)
+    if not fault and json.loads(payload := encode(state)) != state:
+        fault = "it holds a tuple, which would come back as a list. Use a list"
+    if fault:
+        raise TypeError(f"A job's state takes only JSON data, but {fault}.")
+    return payload
+
+
 def _without_library_values(value: Any, depth: int) -> Any:
     if depth > _MAX_DEPTH or _is_plain(value := library_values[0](value, True)):
         return value

@@ -98,13 +98,14 @@ class Jobs:
         self._blocking: set[str] = set()
         """The names of the files whose calls block, even when awaited code calls their functions."""
         self._has_loop = self._makes_calls = False
+        self._job_state: dict[str, Any] | None = None
         _BUILTINS.update(injected(self._request))
 
     def serve(self, job: dict[str, Any]) -> NoReturn:
         while True:
             code = self._load(job)
             result, is_answer = _run(code, self._calls), tracebacks.state.answer is not None
-            last_words = self._calls.seen() + _fingerprints_of(code)
+            last_words = self._calls.seen() + _fingerprints_of(code) + self._state_frame()
             (channel.send if job["lasts"] else channel.end)(protocol.DONE, is_answer, result, after=last_words)
             del result
             while (frame := channel.receive())[0] != protocol.RUN:  # Late replies to calls that were cancelled.
@@ -115,16 +116,15 @@ class Jobs:
     def _load(self, job: dict[str, Any]) -> CodeType:
         state = tracebacks.state
         determinism.start(job["seed"], job["readings"], is_first=not state.sources)
-        state.answer = None
+        state.answer = self._job_state = None
         for name, helper in job["helpers"].items():
             helpers.offer(name, helper["source"], self._add_file(helper_file(name), **helper))
         code = self._add_file(names.FILENAME, **job["snippet"])
         state.filename = code.co_filename
         self._makes_calls |= job["makes_calls"]
         self._calls = calls = self._new_calls(is_resumed=job["is_resumed"])
-        job["args"] = with_bytes(
-            job["snippet"]["source"], job["args"], "main"
-        )  # A decorator may hide it from call_with.
+        # A decorator may hide main from call_with.
+        job["args"] = with_bytes(job["snippet"]["source"], job["args"], "main")
         NAMESPACE[names.CALL_MAIN] = lambda main: calls.complete(call_with(main, job["args"]))
         tracebacks.set_recursion_limit(state.recursion_limit)
         return code
@@ -140,6 +140,15 @@ class Jobs:
         loaded: CodeType = marshal.loads(code)
         return loaded if filename == loaded.co_filename else _renamed(loaded, filename)
 
+    def _state_frame(self) -> bytes:
+        if self._job_state is None:
+            return b""
+        try:
+            payload = convert.encode_state(self._job_state)
+        except TypeError as error:
+            _fail(str(error))
+        return protocol.HEADER.pack(protocol.JOB_STATE, 0, len(payload)) + payload
+
     def _new_calls(self, *, is_resumed: bool) -> Calls:
         if not self._has_loop:
             return Calls(is_resumed=is_resumed)
@@ -150,6 +159,10 @@ class Jobs:
     def _request(self, function: str, arguments: dict[str, Any]) -> Any:
         if function == "answer":
             _answer(arguments["text"])
+        if function == "job_state":
+            if self._job_state is None:
+                self._job_state = self._calls.request(function, arguments)
+            return self._job_state
         value = self._calls.request(function, arguments)
         must_block = self._has_loop and self._blocking and tracebacks.calling_file() in self._blocking
         return self._calls.complete(value) if must_block else value
