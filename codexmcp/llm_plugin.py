@@ -35,7 +35,7 @@ class CodexMCP(llm.Toolbox):  # type: ignore[no-untyped-call]
     """Use MCP servers by writing sandboxed Python: the one at `url`, or all that codexmcp is configured with.
 
     mode and prefix are as in a server's config. direct=true gives the servers' own tools in place of the meta-tools.
-    allow lists the tools that may change things without asking. These arguments are logged, so they take no secrets.
+    allow gives consent ahead, as --allow does. These arguments are logged, so they take no secrets.
     """
 
     def __init__(
@@ -153,7 +153,7 @@ def _settings(url: str | None, mode: str | None, prefix: str | None, allow: Sequ
 
     globs = [allow] if isinstance(allow, str) else allow
     if not (isinstance(globs, list | tuple) and all(isinstance(glob, str) for glob in globs)):
-        raise UsageError('allow must be a list of tool names or globs, such as ["notes__add"].')
+        raise UsageError('allow must be a list of tool names, globs or rules, such as ["notes__add"].')
     options = {key: value for key, value in {"mode": mode, "prefix": prefix}.items() if value is not None}
     if url is None:
         if options:

@@ -20,6 +20,7 @@ from codexmcp.core.storage import Record, damaged
 from codexmcp.core.text import compact_json
 from codexmcp.gate.budget import Budget
 from codexmcp.gate.inputs import Content
+from codexmcp.gate.urls import hosts_in_prose
 from codexmcp.models.messages import Message
 from codexmcp.runs.context import Context, Tally
 from codexmcp.store.chats import ChatFile
@@ -117,6 +118,7 @@ class ChatSession:
             self._spec = self._spec or await self._roster.spec(context, no_tools=self._no_tools)
             run = self._unreported_run
             self.conversation.answer_open_calls(f"To go on without repeating it, pass resume={run!r}." if run else "")
+            self._name_hosts(prompt)
             message = "\n\n".join([prompt, *self._take(attached, self._spec)])
             answer = await self._loop.turn(
                 context, replace(self._spec, model=self.model_name), self.conversation, message
@@ -151,6 +153,12 @@ class ChatSession:
             self._file.close()
             self._file = None
 
+    def _name_hosts(self, prompt: str) -> None:
+        """They are saved apart, as a saved message does not tell what the user typed from what came with it."""
+        if hosts := hosts_in_prose(self._secrets.mask(prompt)):
+            self.context.session.exposure.name(hosts)
+            self._save("hosts", names=sorted(hosts))
+
     def _take(self, attached: Sequence[Attached], spec: TurnSpec) -> list[str]:
         """Keeps what came with a message, and gives what the model is told of it."""
         session, keep = self.context.session, self.conversation.cut_results.keep
@@ -162,6 +170,7 @@ class ChatSession:
             attached, spec, self.context.budget.limits, session.media, None if self._no_tools else keep
         )
         for each in attached:
+            session.exposure.note_data()
             if not each.mime_type:
                 self._save_input(each.name, each.content)
                 if (renamed := session.inputs.add(each.name, each.content)) and spec.actions:
@@ -221,13 +230,19 @@ class ChatSession:
                 if record["type"] == "message":
                     messages.append(from_json(record["message"]))
                     self._unreported_run = None
+                    if messages[-1].role == "tool" or messages[-1].attachments:
+                        session.exposure.note_data()
                     for attachment in messages[-1].attachments:
                         session.media.marker(attachment.mime_type, attachment.data)
+                elif record["type"] == "hosts":
+                    session.exposure.name(record["names"])
                 elif record["type"] == "input":
+                    session.exposure.note_data()
                     session.inputs.add(record["name"], self._saved_input(record))
                 elif record["type"] == "delegated":
                     delegated.setdefault((record["caller"], record["agent"]), []).append(from_json(record["message"]))
                 elif record["type"] == "run":
+                    session.exposure.note_data()
                     session.runs.add(record["run"])
                     session.inputs.begin(record["run"])
                     self._unreported_run = self._unreported_run or record["run"]

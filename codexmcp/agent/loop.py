@@ -188,7 +188,9 @@ class Loop:
             return to_json(reply.message)
 
         identity = context.step and _identity(spec, conversation)
-        return from_json(await context.once(ModelStep, MODEL_REQUEST, identity, request))
+        message = from_json(await context.once(ModelStep, MODEL_REQUEST, identity, request))
+        context.session.exposure.is_steered = True
+        return message
 
     async def _readable_reply(
         self, context: Context, spec: TurnSpec, conversation: Conversation, masks: Placeholders

@@ -18,6 +18,7 @@ from codexmcp.core.errors import CodexError, LimitError, ToolError, UsageError
 from codexmcp.core.text import compact_json
 from codexmcp.gate import audit
 from codexmcp.gate.consent import Consent
+from codexmcp.gate.urls import hosts_in_code
 from codexmcp.models.messages import ToolDefinition
 from codexmcp.runs.check import require_sound
 from codexmcp.runs.context import Context
@@ -146,6 +147,7 @@ class MetaTools:
         self, context: Context, name: str, start_line: int = 1, num_lines: int | None = None
     ) -> Observation:
         snippet = self._library.get(name)
+        context.session.exposure.note_data()
         lines = snippet.code.removesuffix("\n").split("\n")
         first = _at_least(1, "start_line", start_line)
         if first > len(lines):
@@ -200,6 +202,8 @@ class MetaTools:
         if after and name and not code:
             raise UsageError("A stored snippet always starts clean, so it cannot take after.")
         snippet = Snippet.one_off(_unwrapped(code)) if code else self._library.get(name) if name else None
+        if snippet and name and not code and not snippet.revision:  # A file, which no model has stored.
+            context.session.exposure.name(hosts_in_code(snippet.code))
         run_it = partial(self._runner.run, context, snippet, args, Resume.of(resume))
         if context.session.last_runs is None or context.step or (name and not code):
             result, note = await run_it(before=self._runner.variables.get(after) if after else None), ""

@@ -75,7 +75,10 @@ class SnippetFunctions:
         # Journals know a call by these, and one with no options is the same call in any of them.
         identity = {key: value for key, value in given.items() if key != "options" or value}
         async with _STEPS.get(name, TaskStep).under(context.step, name, identity) as request.tag:
-            return await context.at(request.tag, method)
+            value = await context.at(request.tag, method)
+        if name == "call_agent":  # A resume gives back its answer without showing what the agent read.
+            context.session.exposure.steer_unseen()
+        return value
 
     async def call_agent(self, context: Context, name: str, task: str) -> str:
         return await self._roster.delegate(context, name, task)
@@ -86,6 +89,7 @@ class SnippetFunctions:
     async def result_of(self, context: Context, run_id: str) -> Any:
         if run_id.startswith((PIPED, "@")):
             return _input(context, run_id)
+        context.session.exposure.note_data()
         run = run_id.removesuffix(STDOUT_SUFFIX)
         if run not in context.session.runs:
             raise BadCallError(f"result_of: no earlier run of this chat has the id {run_id!r}.")

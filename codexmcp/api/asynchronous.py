@@ -20,11 +20,13 @@ from codexmcp.agent.direct import direct_actions
 from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback
 from codexmcp.api.embedding import dispatch
 from codexmcp.catalog.catalog import Listing
+from codexmcp.config.allow import Allow, allowed
 from codexmcp.config.load import load_settings
 from codexmcp.config.settings import Settings
 from codexmcp.core.errors import CodexError, ToolError, UsageError
 from codexmcp.core.events import Emit, Event, Usage
 from codexmcp.gate.caller import Session
+from codexmcp.gate.exposure import Exposure
 from codexmcp.gate.inputs import read_input
 from codexmcp.models.messages import ToolDefinition
 from codexmcp.runs.context import Context
@@ -45,14 +47,21 @@ class Options(TypedDict, total=False):
     folder: StrPath | None
     agent: str | None
     model: str | None
-    allow: Sequence[str]
+    allow: Allow
     no_confirmations: bool
     consent: ConsentCallback | None
     elicit: ElicitCallback | None
     on_event: Emit | None
 
 
-class RunOptions(TypedDict, total=False):
+class ConsentOptions(TypedDict, total=False):
+    allow: Allow
+    """Consent for this run or turn alone, besides the object's."""
+    consent: ConsentCallback | None
+    """Is asked in place of the object's."""
+
+
+class RunOptions(ConsentOptions, total=False):
     input: Mapping[str, StrPath]
     """Parameters, each with the file whose content it gets."""
     dry_run: bool
@@ -67,7 +76,7 @@ class RunOptions(TypedDict, total=False):
     on_event: Emit | None
 
 
-class MessageOptions(TypedDict, total=False):
+class MessageOptions(ConsentOptions, total=False):
     input: str | bytes | None
     """Data, as if it were piped in."""
     attach: Sequence[StrPath] | StrPath
@@ -106,7 +115,7 @@ class AsyncCodexMCP:
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None, *, raw: bool = False) -> Any:
         """What `call_mcp_tool` would give a snippet."""
-        context = self._context()
+        context = self._context(self._session)
         return await self._do(lambda: self._invocation.gate.call(context, name, dict(arguments or {}), raw=raw))
 
     async def search(
@@ -168,7 +177,9 @@ class AsyncCodexMCP:
         resume = Resume.of(options.get("resume"), options.get("retry", ()), options.get("skip", ()))
         dry_run = options.get("dry_run", False)
         # A program that runs a stored snippet depends on it, as a cron job does.
-        context = replace(self._context(options.get("on_event")), session=self._session.branch(is_job=not dry_run))
+        session = self._session.branch(is_job=not dry_run)
+        session.allow, session.exposure = allowed(options.get("allow") or ()), Exposure()
+        context = self._context(session, options.get("on_event"), options.get("consent"))
         result = await self._do(lambda: self._invocation.runner.run(context, snippet, given, resume, dry_run=dry_run))
         if result.exception and (result.run is None or options.get("check")):
             raise result.exception
@@ -186,8 +197,10 @@ class AsyncCodexMCP:
         data = {name: args.pop(name) for name in names if isinstance(args.get(name), bytes) and name not in files}
         return with_inputs(program, args, data | {name: read_input(Path(path)) for name, path in files.items()})
 
-    def _context(self, on_event: Emit | None = None) -> Context:
-        return self._callbacks.bind(self._invocation.context(self._agent, self._session), on_event)
+    def _context(
+        self, session: Session, on_event: Emit | None = None, consent: ConsentCallback | None = None
+    ) -> Context:
+        return self._callbacks.bind(self._invocation.context(self._agent, session), on_event, consent)
 
     async def _do[Result](self, work: Callable[[], Awaitable[Result]]) -> Result:
         """Works in a task of its own. anyio cancels again at every await, which would cut a clean-up short."""
@@ -240,7 +253,8 @@ class AsyncChat:
             if self._closed:
                 raise UsageError("This chat is closed. Start another.")
             attached = await to_thread.run_sync(_attached, options) if options else []
-            self._chat.context = self._owner._callbacks.bind(self._chat.context, on_event)
+            self._chat.context.session.allow = allowed(options.get("allow") or ())
+            self._chat.context = self._owner._callbacks.bind(self._chat.context, on_event, options.get("consent"))
             result = await self._owner._do(lambda: self._chat.send(prompt, attached))
         if check and result.exception:
             raise result.exception
@@ -272,7 +286,7 @@ class AsyncToolkit:
     def __init__(self, owner: AsyncCodexMCP, actions: dict[str, Action], instructions: str) -> None:
         mask = owner._invocation.secrets.mask_data
         self.definitions = [ToolDefinition(**deepcopy(mask(vars(each.definition)))) for each in actions.values()]
-        self._session = owner._session.branch()
+        self._session = replace(owner._session.branch(), exposure=Exposure())
         self.instructions = instructions
         self._owner = owner
         self._actions = actions
@@ -280,7 +294,7 @@ class AsyncToolkit:
     async def call(self, name: str, arguments: dict[str, Any] | str) -> ActionResult:
         """Takes the arguments as data or as the model's JSON. Whatever the model got wrong is an error result."""
         owner = self._owner
-        context = replace(owner._context(), session=self._session)
+        context = owner._context(self._session)
         return await owner._do(lambda: dispatch(owner._invocation, context, self._actions, name, arguments))
 
 
@@ -300,13 +314,13 @@ def _attached(options: MessageOptions) -> list[Attached]:
 
 
 def _settings(config: StrPath | None, options: Options) -> Settings:
-    folder, allow = options.get("folder"), options.get("allow", ())
+    folder = options.get("folder")
     return load_settings(
         config=Path(config) if config else None,
         folder=Path(folder) if folder else None,
         servers=options.get("servers"),
         model=options.get("model"),
-        allow=[allow] if isinstance(allow, str) else allow,  # Taken letter by letter, its "*" would allow everything.
+        allow=options.get("allow") or (),
         no_confirmations=options.get("no_confirmations", False),
     )
 

@@ -49,7 +49,7 @@ class Callbacks:
         if isinstance(event, Notice):
             _log.warning("%s", self.secrets.mask(event.text))
 
-    def bind(self, context: Context, on_event: Emit | None = None) -> Context:
+    def bind(self, context: Context, on_event: Emit | None = None, consent: ConsentCallback | None = None) -> Context:
         """The context for one call. Its questions queue only behind its own, so a callback may make calls too."""
         post, listeners = waiting_thread.get(), [each for each in (self.on_event, on_event) if each]
 
@@ -61,7 +61,8 @@ class Callbacks:
                     _log.exception("on_event failed.")
 
         emit = self.log_notice if not listeners else (lambda event: post(partial(tell, event))) if post else tell
-        ask = partial(_ask, post, self.consent) if self.consent else None
+        consent = consent or self.consent
+        ask = partial(_ask, post, consent) if consent else None
         elicit = partial(_call, post, self.elicit) if self.elicit else None
         return replace(context.emitting_to(emit), approver=Approver(ask, elicit, is_program=True))
 

@@ -21,6 +21,7 @@ async def dispatch(
     invocation: Invocation, context: Context, actions: dict[str, Action], name: str, arguments: dict[str, Any] | str
 ) -> ActionResult:
     """The loop is not ours to end, so a limit is an error result like any other."""
+    context.session.exposure.steer_unseen()
     try:
         result = await invocation.executor.perform(context, actions, name, arguments)
     except LimitError as error:

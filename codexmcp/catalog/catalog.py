@@ -271,7 +271,7 @@ class Catalog:
         ]
         if all(name in scope.servers for name, server in self._settings.servers.items() if server.enabled):
             lists += [("toolAllowlist", globs) for globs in scope.allowlists]
-            lists.append(("allow", tuple(glob for glob in self._settings.allow if not glob.endswith("_mcp_snippet"))))
+            lists.append(("allow", tuple(each.tool for each in self._settings.allow if each.is_for_a_server)))
         for owner, glob in dict.fromkeys((owner, glob) for owner, globs in lists for glob in globs):
             names = map(self._names, scope.servers.values())
             if not (is_optional(glob) or any(matches([glob], *each) for each in names)):

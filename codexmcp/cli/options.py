@@ -19,7 +19,12 @@ def display_options[Command: Callable[..., Any]](command: Command) -> Command:
 
 def runtime_options[Command: Callable[..., Any]](command: Command) -> Command:
     """For wherever tools run."""
-    allow = click.option("--allow", metavar="GLOB", multiple=True, help="Consent to these tools ahead. Repeatable.")
+    allow = click.option(
+        "--allow",
+        metavar="RULE",
+        multiple=True,
+        help="Consent ahead: to tools (GLOB), to calls (GLOB:KEY=PATTERN) or to URLs (host=HOST). Repeatable.",
+    )
     everything = click.option("--no-confirmations", is_flag=True, help="Consent to every tool in scope.")
     return config_option(allow(everything(command)))
 

@@ -18,17 +18,16 @@ def combined(parts: Sequence[Settings], configured: Collection[ServerConfig]) ->
     distinct = [server for index, server in enumerate(given) if server not in given[:index]]
     uses = Counter(server.name for server in distinct)
     servers: dict[str, ServerConfig] = {}
-    # These name meta-tools, which belong to no server.
-    allow = [glob for part in parts for glob in part.allow if glob.endswith("_mcp_snippet")]
+    allow = [each for part in parts for each in part.allow if not each.is_for_a_server]
     for server in distinct:
         keeps_name = uses[server.name] == 1 or server in configured
         name = server.name if keeps_name else re.sub(r"\W+", "_", urlsplit(server.url).netloc)
         while name in servers:
             name += "2"
         servers[name] = renamed = replace(server, name=name)
-        for glob in (glob for part in parts if server in part.servers.values() for glob in part.allow):
-            tools = after_prefix(glob, server.tool_prefix) + after_prefix(glob, renamed.tool_prefix)
-            allow += [renamed.tool_prefix + tool for tool in tools or [glob]]
+        for each in (each for part in parts if server in part.servers.values() for each in part.allow if each.tool):
+            tools = after_prefix(each.tool, server.tool_prefix) + after_prefix(each.tool, renamed.tool_prefix)
+            allow += [replace(each, tool=renamed.tool_prefix + tool) for tool in tools or [each.tool]]
     for one, other in permutations(servers.values(), 2):
         if other.tool_prefix.startswith(one.tool_prefix):
             raise UsageError(

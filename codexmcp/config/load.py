@@ -1,13 +1,14 @@
 """Settles flags, environment, project file, home file and defaults, in that order of precedence, into Settings."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from codexmcp.config.allow import Allow, Allowance, allowed, allowed_in
 from codexmcp.config.credentials import Pair, plain_credentials, secrets_among
 from codexmcp.config.dialects import Origin, kept_out_of, read_servers, restricted
 from codexmcp.config.document import Document, read_document
@@ -30,7 +31,7 @@ def load_settings(
     environment: Mapping[str, str] | None = None,
     servers: Mapping[str, Any] | None = None,
     model: str | None = None,
-    allow: Sequence[str] = (),
+    allow: Allow = (),
     no_confirmations: bool = False,
     ask_trust: AskTrust | None = None,
 ) -> Settings:
@@ -59,9 +60,7 @@ def load_settings(
         agents_dir=agents_dir,
         agents_dir_needs_trust=agents_dir is not None and loader.needs_trust(agents_dir, named_by),
         allowlists=loader.allowlists(),
-        allow=tuple(
-            dict.fromkeys([*allow, *(glob for each in loader.all("allow") for glob in loader.expand.words(each))])
-        ),
+        allow=tuple(dict.fromkeys([*allowed(allow), *loader.allowances()])),
         no_confirmations=no_confirmations,
         audit_log=loader.audit_log(),
         search_model=loader.search_model(),
@@ -212,6 +211,9 @@ class _Loader:
             if not tools:
                 self.warn(field.says("is empty, so every tool is hidden; remove it to show them all."))
         return tuple(tools for _, tools in lists)
+
+    def allowances(self) -> list[Allowance]:
+        return [each for field in self.all("allow") for each in allowed_in(field, self.expand.text)]
 
     def audit_log(self) -> Path | None:
         choices = [(each.settings["auditLog"], each.base) for each in self.documents if "auditLog" in each.settings]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from codexmcp.config import version_1
+from codexmcp.config.allow import Allowance
 from codexmcp.config.credentials import Pair, digest_without, named_arguments, secrets_among
 from codexmcp.config.paths import Locations
 from codexmcp.core.secrets import Secrets
@@ -174,7 +175,7 @@ class Settings:
     """The project file named it. The home config and a file named by --config speak for the user."""
     allowlists: tuple[tuple[str, ...], ...] = ()
     """A tool must match every list, which is how two files' lists intersect."""
-    allow: tuple[str, ...] = ()
+    allow: tuple[Allowance, ...] = ()
     no_confirmations: bool = False
     audit_log: Path | None = None
     """None turns the audit log off."""

@@ -9,6 +9,7 @@ from codexmcp.config.settings import ServerConfig
 from codexmcp.core.errors import CodexError
 from codexmcp.core.events import Outcome, new_id
 from codexmcp.gate.caller import Span
+from codexmcp.gate.exposure import Source
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +29,8 @@ class Call:
     """It reads again what a run has read, so it spends no budget."""
     is_approved: bool = False
     """A person has seen this very call, in a review or a dry run, and asked for it."""
+    source: Source | None = None
+    """Where its result comes from, if a model has a part in it."""
     sent: bool = False
     outcome: Outcome = "ok"
     result: dict[str, Any] | None = None

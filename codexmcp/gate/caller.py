@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from codexmcp.catalog.scope import Scope
+from codexmcp.config.allow import Allowance
 from codexmcp.core.events import Emit, Notice, new_id
 from codexmcp.gate.approver import Approver
 from codexmcp.gate.budget import Budget, RateLimit
+from codexmcp.gate.exposure import Exposure
 from codexmcp.gate.inputs import Inputs
 from codexmcp.gate.media import Media
 
@@ -18,7 +20,10 @@ class Session:
 
     is_job: bool = False
     """Stored snippets that it runs become ones that a job may depend on."""
+    allow: tuple[Allowance, ...] = ()
+    """Consent given ahead for the run or turn under way, besides that of the settings."""
     allowed: set[str] = field(default_factory=set)
+    exposure: Exposure = field(default_factory=Exposure)
     runs: set[str] = field(default_factory=set)
     last_runs: dict[str, str] | None = None
     """In a chat: by agent, the run whose variables its next one-off snippet begins with."""

@@ -17,7 +17,8 @@ from codexmcp.gate.arguments import ArgumentError, canonical, unknown_names, val
 from codexmcp.gate.call import NO_JOURNAL, Call, Journal
 from codexmcp.gate.caller import Caller, calling_session
 from codexmcp.gate.consent import Consent
-from codexmcp.gate.results import failure_of, value_of
+from codexmcp.gate.exposure import Exposure
+from codexmcp.gate.results import beside_text, failure_of, value_of
 from codexmcp.gate.uploads import with_data
 from codexmcp.sandbox.host import SKIPPED
 from codexmcp.servers.pool import Connections
@@ -97,13 +98,18 @@ class Gate:
         if unlisted := unknown_names(tool, call.arguments):
             journal.warn(caller.span, str(ArgumentError(tool, unlisted)))
         self._audit.open()
+        was_shown = call.is_approved
         if call.writes:
             if not await journal.permits_write(call):
                 call.outcome = "skipped"
                 return None
             if not call.is_approved:
-                await self._consent.require_for_tool(caller, server, tool, call.arguments)
+                was_shown = await self._consent.require_for_tool(caller, server, tool, call.arguments)
             call.writes = not self._consent.only_reads(server, tool)  # The answer may have been that it only reads.
+        if (exposure := caller.session.exposure).is_steered:
+            if not (call.writes or was_shown):
+                await self._consent.require_for_urls(caller, server, tool, call.arguments)
+            call.source = exposure.note_call(tool, call.arguments, writes=call.writes)
         return tool
 
     async def _queue(self, caller: Caller, call: Call) -> Callable[[], None]:
@@ -177,6 +183,8 @@ class Gate:
         texts = _texts(call.result) if call.result else []
         if self._secrets:
             caller.session.masks_in_data.update(*map(masks_in, texts))
+        if call.sent or call.result or (call.outcome == "error" and not error):  # The last two may be from a journal.
+            _expose(caller.session.exposure, call, texts)
         try:
             journal.ended(call)
         finally:
@@ -198,6 +206,14 @@ class Gate:
         self._audit.add(caller, "rate_wait", call.tool, label, duration_ms=round(seconds * 1000), outcome="waited")
         if seconds >= 1:
             caller.span.notify(f"Waiting {seconds:.0f} s for the rate limit on writes (limits.rate_calls).")
+
+
+def _expose(exposure: Exposure, call: Call, texts: list[str]) -> None:
+    if exposure.is_steered:
+        if not call.sent:  # An earlier attempt sent it.
+            call.source = exposure.note_call(Tool(call.tool, "", ""), call.arguments, writes=call.writes)
+        texts = [*texts, *beside_text(call.result)] if call.result else []
+    exposure.note_result(texts, call.canonical or "", call.source)
 
 
 def _refusal(error: BaseException) -> tuple[Outcome, str, str | None] | None:

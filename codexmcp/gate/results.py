@@ -48,6 +48,14 @@ def left_out(result: dict[str, Any], media: Media) -> str:
     return _text_of([block for block in blocks if not _words(_payload(block)) <= words], media)
 
 
+def beside_text(result: dict[str, Any]) -> list[str]:
+    """What a result holds outside its text blocks. Beside a long text, structured content is nearly always a copy."""
+    blocks, structured = result["content"], result["structuredContent"]
+    others = [_held(block) for block in blocks if block.get("type") != "text"]
+    is_summary = sum(len(_held(block)) for block in blocks) <= _STATUS_CHARS
+    return [*others, compact_json(structured)] if structured and is_summary else others
+
+
 def failure_of(tool: Tool, result: ToolResult, media: Media) -> ToolError:
     """For a result that says it is an error."""
     said, data = _text_of(result.content, media), result.structured

@@ -13,6 +13,7 @@ from codexmcp.agent.run_report import report
 from codexmcp.api.embedding import dispatch, with_manual
 from codexmcp.core.errors import UsageError
 from codexmcp.core.text import as_text, encodable
+from codexmcp.gate.urls import hosts_in_code
 from codexmcp.models.messages import Attachment, ToolDefinition
 from codexmcp.runs.context import Context
 from codexmcp.runs.parameters import schema_of
@@ -77,6 +78,7 @@ class Tools:
         self._actions[name] = Action(definition, partial(self._run, replace(snippet, in_use=True)))
 
     async def _run(self, snippet: Snippet, context: Context, arguments: dict[str, Any]) -> Observation:
+        context.session.exposure.name(hosts_in_code(snippet.code))  # A person chose to expose it.
         job = replace(context, session=replace(context.session, is_job=True))
         result = await self._invocation.runner.run(job, snippet, arguments)
         if result.status != "completed":

@@ -78,7 +78,7 @@ def test_two_files_merge(load, project):
     both, user, off = settings.servers.values()
     assert (both.command, both.env, both.requires_confirmation, both.cwd) == ("theirs", {}, ("a", "b"), project)
     assert (user.cwd, off.command, off.enabled) == (None, "mine", False)
-    assert (settings.allowlists, settings.allow) == ((("*b",), ("a*",)), ("c", "b", "a"))
+    assert (settings.allowlists, tuple(map(str, settings.allow))) == ((("*b",), ("a*",)), ("c", "b", "a"))
     assert settings.inline_agents == {"a": {"model": "2"}, "b": {}}
     assert settings.limits == Limits(max_steps=2, max_depth=1)
 

@@ -18,14 +18,16 @@ from typing import Any
 from codexmcp.agent.chat import OneOff
 from codexmcp.catalog.scope import Scope
 from codexmcp.config.agents import DEFAULT_AGENT
+from codexmcp.config.allow import Allowance
 from codexmcp.config.llm import KEY_VARIABLES
 from codexmcp.config.settings import DEFAULT_SERVER, ServerConfig
 from codexmcp.config.variables import Expander
 from codexmcp.core.disk import read_text
 from codexmcp.core.errors import CodexError, UsageError
 from codexmcp.core.text import matches, shorten
-from codexmcp.gate.consent import allow_flag
 from codexmcp.gate.media import holds_marker
+from codexmcp.gate.rules import objection
+from codexmcp.gate.urls import destinations
 from codexmcp.runs.history import History
 from codexmcp.runs.parameters import parse_pairs, schema_of
 from codexmcp.runs.variables import Variables
@@ -66,8 +68,8 @@ async def save(invocation: Invocation, one_off: OneOff, name: str, config: str |
     if name in invocation.library.file_names():
         raise UsageError(f"The name {name!r} is taken by a snippet file. Choose another name.")
 
-    named = await _tools_named(invocation, scope, nodes)
     writes = {call["tool"] for call in calls if call.get("writes") and call.get("outcome") not in _NEVER_SENT}
+    named = await _tools_named(invocation, scope, nodes, writes)
     called, only_reads = _names_called(nodes), invocation.consent.only_reads
     writes |= {tool.name for tool in named if tool.name in called and not only_reads(scope.servers[tool.server], tool)}
     used = {tool.server for tool in named} | {call["server"][0] for call in calls if call.get("server")}
@@ -82,13 +84,35 @@ async def save(invocation: Invocation, one_off: OneOff, name: str, config: str |
         words += ["--config", str(file)]
     if scope.agent != DEFAULT_AGENT:
         words += ["-a", scope.agent]
-    words += [word for tool in sorted(writes) for word in shlex.split(allow_flag(tool))]
+    sent = [call for call in calls if call.get("server") and call.get("outcome") not in _NEVER_SENT]
+    allowances = [each for tool in sorted(writes) for each in _allowances(invocation, tool, named, scope, sent)]
+    allowances += _allowed_hosts(invocation, sent) if uses_model else []
+    words += [word for each in dict.fromkeys(allowances) for word in ("--allow", str(each))]
     parts = [f"cd {_quote(str(invocation.settings.folder))} &&"]
     parts += [f"{key}={_quote(value)}" for key, value in environment.items()]
     line = " ".join([*parts, *map(_quote, words)])
 
     invocation.library.store.add(name, attempt["code"], docstring_of(attempt["code"]) or shorten(one_off.prompt, 200))
     return CronJob(line, [each for each in variables if each not in environment])
+
+
+def _allowances(
+    invocation: Invocation, name: str, named: list[Tool], scope: Scope, sent: list[dict[str, Any]]
+) -> list[Allowance]:
+    """The rules that cover the tool's calls if rules cover them all, and otherwise the whole tool."""
+    tool = next((each for each in named if each.name == name), None)
+    rules = (
+        list(filter(None, invocation.consent.rules_for(scope.servers[tool.server].fingerprint, tool))) if tool else []
+    )
+    made = [call.get("arguments", {}) for call in sent if call["tool"] == name]
+    used = [next((when for when in rules if not objection(when, arguments)), ()) for arguments in made] or rules
+    return [Allowance.of_tool(name, when) for when in (used if used and all(used) else [()])]
+
+
+def _allowed_hosts(invocation: Invocation, sent: list[dict[str, Any]]) -> list[Allowance]:
+    """Those that were allowed ahead and used. A host that a page merely linked to has nobody's consent."""
+    urls = (url for call in sent for url in destinations(Tool("", "", call["tool"]), call.get("arguments", {})))
+    return [allowance for url in urls if (allowance := invocation.consent.allowing_host(url.host))]
 
 
 def _require_independent(invocation: Invocation, history: History, program: Program, other_runs: set[str]) -> None:
@@ -146,9 +170,9 @@ def _nodes(library: Library, program: Program, seen: set[str]) -> Iterator[ast.A
                     yield from _nodes(library, prepare(library.get(name).code), seen)
 
 
-async def _tools_named(invocation: Invocation, scope: Scope, nodes: list[ast.AST]) -> list[Tool]:
+async def _tools_named(invocation: Invocation, scope: Scope, nodes: list[ast.AST], also: set[str]) -> list[Tool]:
     """Those in any string of the code, as a branch that was not taken today may be taken tomorrow."""
-    names = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    names = also | {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
     offered = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "tools"]
     globs = [str(node.value) for each in offered for node in ast.walk(each) if isinstance(node, ast.Constant)]
     servers = None if globs else {server.name for name in names for server in scope.owners(name)}
