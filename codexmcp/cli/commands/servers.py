@@ -15,7 +15,7 @@ from codexmcp.cli.project import Project, warn
 from codexmcp.config import edit
 from codexmcp.config.paths import HOME_FILE, Locations
 from codexmcp.config.settings import DEFAULT_SERVER, ServerConfig
-from codexmcp.core.errors import UsageError
+from codexmcp.core.errors import CodexError, UsageError
 from codexmcp.core.text import did_you_mean
 from codexmcp.files_server.default import servers_or_default
 
@@ -97,6 +97,7 @@ def add(
             entry["cwd"] = str(here.relative_to(base))
         edit.add_server(locations, file, name, {key: value for key, value in entry.items() if value})
         say(f"Added {name} to {file}.")
+    _offer_marking(config, [name])
 
 
 @servers.command()
@@ -121,6 +122,45 @@ def import_servers(application: str, project: bool, config: str | None) -> None:
         say(f"Added to {file}: {', '.join(added) or 'nothing'}.")
         if skipped:
             say(f"Skipped, as the name is taken: {', '.join(skipped)}.")
+    _offer_marking(config, added)
+
+
+@servers.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@config_option
+def mark(names: tuple[str, ...], config: str | None) -> None:
+    """Say which of the servers' unmarked tools only read, so that they need no consent."""
+    from codexmcp.cli.marking import go_through
+
+    project = Project(config)
+    if not project.interactive:
+        raise UsageError("This asks questions, so it needs a terminal. Or list the tools under the server's read_only.")
+    known = servers_or_default(project.settings)
+    chosen = [_named(project, name) for name in dict.fromkeys(names)] or [
+        each for each in known.values() if each.enabled
+    ]
+    if not go_through(project, chosen):
+        click.get_current_context().exit(1)
+
+
+def _offer_marking(config: str | None, names: Sequence[str]) -> None:
+    """The servers are added by now, so nothing that goes wrong here fails the command."""
+    project = Project(config)
+    if not (names and project.interactive):
+        return
+    question = f"Start {'it' if len(names) == 1 else 'them'} now, to see which tools can run without asking?"
+    try:
+        if click.confirm(question, default=True, err=True):
+            from codexmcp.cli.marking import go_through
+
+            known = project.settings.servers
+            if go_through(project, [known[name] for name in names if name in known and known[name].enabled]):
+                return
+    except CodexError as error:
+        warn(str(error))
+    except click.Abort:
+        say("")
+    say("To do that later, run `codexmcp servers mark`.")
 
 
 @servers.command()
@@ -153,10 +193,10 @@ def logout(name: str, config: str | None) -> None:
     say(f"Logged out of {name}.")
 
 
-def _named(invocation: Invocation, name: str) -> ServerConfig:
-    known = dict(invocation.servers)
+def _named(place: Invocation | Project, name: str) -> ServerConfig:
+    known = dict(servers_or_default(place.settings))
     if name not in known:
-        known |= {key: server for agent in invocation.agents.all() for key, server in agent.own_servers.items()}
+        known |= {key: server for agent in place.agents.all() for key, server in agent.own_servers.items()}
     if name not in known:
         raise UsageError(f"There is no server {name!r}.{did_you_mean(name, known) or ' See `codexmcp servers list`.'}")
     return known[name]
