@@ -141,6 +141,8 @@ async def test_a_servers_address_reaches_the_clients_user(configure, mode, shows
     configure(mcpServers={"rough": rough_entry(read_only=["ask"])})
     url, questions = "https://pay.invalid/in", []
     offered = types.ElicitationCapability.model_validate({"url" if shows_pages else "form": {}})
-    async with connect(mode=mode, elicitation_callback=accept, elicitation_capabilities=offered) as client:
+    async with connect(
+        "--allow", "host=pay.invalid", mode=mode, elicitation_callback=accept, elicitation_capabilities=offered
+    ) as client:
         assert "accept" in said(await execute(client, f"call_mcp_tool('rough__ask', {{'url': {url!r}}})"))
     assert [url in (each.url if shows_pages else each.message) for each in questions] == [True]
