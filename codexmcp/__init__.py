@@ -13,6 +13,7 @@ _PUBLIC = {
     "core.events": "ActionEnded ActionStarted CallEnded CallStarted Event Notice Printed "
     "Progress RunEnded RunStarted Text TurnEnded TurnStarted Usage",
     "gate.approver": "Answer Question",
+    "gate.proposal": "Review Write",
     "models.messages": "Attachment ToolDefinition",
     "runs.result": "RunResult",
     "sandbox.requests": "SnippetError",

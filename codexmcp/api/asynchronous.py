@@ -17,7 +17,7 @@ from codexmcp.agent.actions import Action, ActionResult
 from codexmcp.agent.attached import Attached
 from codexmcp.agent.chat import ChatSession, TurnResult
 from codexmcp.agent.direct import direct_actions
-from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback
+from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback, ReviewCallback
 from codexmcp.api.embedding import dispatch
 from codexmcp.catalog.catalog import Listing
 from codexmcp.config.allow import Allow, allowed
@@ -65,6 +65,12 @@ class RunOptions(ConsentOptions, total=False):
     input: Mapping[str, StrPath]
     """Parameters, each with the file whose content it gets."""
     dry_run: bool
+    apply: str | None
+    """The id of a dry run whose writes to make."""
+    replay: StrPath | None
+    """The id of a run, or the path of its export, to test the code against."""
+    review: ReviewCallback | None
+    """Is given all the writes that are left, when `consent` answers "review"."""
     resume: str | None
     """The id of a run to continue."""
     retry: Iterable[int]
@@ -174,14 +180,22 @@ class AsyncCodexMCP:
             json.dumps(given)
         except (TypeError, ValueError, RecursionError) as error:
             raise UsageError(f"args must be a dict of JSON data: {error}.") from None
-        resume = Resume.of(options.get("resume"), options.get("retry", ()), options.get("skip", ()))
+        resume = Resume.of(
+            options.get("resume"), options.get("retry", ()), options.get("skip", ()), options.get("apply")
+        )
         dry_run = options.get("dry_run", False)
         # A program that runs a stored snippet depends on it, as a cron job does.
         session = self._session.branch(is_job=not dry_run)
         session.allow, session.exposure = allowed(options.get("allow") or ()), Exposure()
-        context = self._context(session, options.get("on_event"), options.get("consent"))
-        result = await self._do(lambda: self._invocation.runner.run(context, snippet, given, resume, dry_run=dry_run))
-        if result.exception and (result.run is None or options.get("check")):
+        context = self._context(session, options.get("on_event"), options.get("consent"), options.get("review"))
+        runner, replay = self._invocation.runner, options.get("replay")
+        if replay:
+            if resume or dry_run or not snippet:
+                raise UsageError("replay needs code to test, and cannot go with resume, apply or dry_run.")
+            result = await self._do(lambda: runner.replay(context, snippet, given, os.fspath(replay)))
+        else:
+            result = await self._do(lambda: runner.run(context, snippet, given, resume, dry_run=dry_run))
+        if result.exception and (options.get("check") or not (result.run or replay)):
             raise result.exception
         return result
 
@@ -198,9 +212,13 @@ class AsyncCodexMCP:
         return with_inputs(program, args, data | {name: read_input(Path(path)) for name, path in files.items()})
 
     def _context(
-        self, session: Session, on_event: Emit | None = None, consent: ConsentCallback | None = None
+        self,
+        session: Session,
+        on_event: Emit | None = None,
+        consent: ConsentCallback | None = None,
+        review: ReviewCallback | None = None,
     ) -> Context:
-        return self._callbacks.bind(self._invocation.context(self._agent, session), on_event, consent)
+        return self._callbacks.bind(self._invocation.context(self._agent, session), on_event, consent, review)
 
     async def _do[Result](self, work: Callable[[], Awaitable[Result]]) -> Result:
         """Works in a task of its own. anyio cancels again at every await, which would cut a clean-up short."""

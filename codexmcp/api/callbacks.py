@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -16,11 +16,14 @@ from codexmcp.core.errors import UsageError
 from codexmcp.core.events import Emit, Event, Notice
 from codexmcp.core.secrets import Secrets
 from codexmcp.gate.approver import Answer, Approver, Choice, Question
+from codexmcp.gate.proposal import Review
 from codexmcp.runs.context import Context
 from codexmcp.servers.tool import Elicitation
 
 Reply = bool | Choice | Answer | None
 ConsentCallback = Callable[[Question], Reply | Awaitable[Reply]]
+Approved = bool | Collection[int] | Answer | None
+ReviewCallback = Callable[[Review], Approved | Awaitable[Approved]]
 Form = dict[str, Any] | None
 ElicitCallback = Callable[[Elicitation], Form | Awaitable[Form]]
 Post = Callable[[Callable[[], None]], None]
@@ -49,7 +52,13 @@ class Callbacks:
         if isinstance(event, Notice):
             _log.warning("%s", self.secrets.mask(event.text))
 
-    def bind(self, context: Context, on_event: Emit | None = None, consent: ConsentCallback | None = None) -> Context:
+    def bind(
+        self,
+        context: Context,
+        on_event: Emit | None = None,
+        consent: ConsentCallback | None = None,
+        review: ReviewCallback | None = None,
+    ) -> Context:
         """The context for one call. Its questions queue only behind its own, so a callback may make calls too."""
         post, listeners = waiting_thread.get(), [each for each in (self.on_event, on_event) if each]
 
@@ -64,7 +73,8 @@ class Callbacks:
         consent = consent or self.consent
         ask = partial(_ask, post, consent) if consent else None
         elicit = partial(_call, post, self.elicit) if self.elicit else None
-        return replace(context.emitting_to(emit), approver=Approver(ask, elicit, is_program=True))
+        reviewer = partial(_review, post, review) if review else None
+        return replace(context.emitting_to(emit), approver=Approver(ask, elicit, is_program=True, review=reviewer))
 
 
 async def _ask(post: Post | None, consent: ConsentCallback, question: Question) -> Answer | None:
@@ -78,6 +88,17 @@ async def _ask(post: Post | None, consent: ConsentCallback, question: Question) 
     if answer.choice not in question.choices:
         raise UsageError(f"The consent callback gave {reply!r}. Give True, False or one of {question.choices}.")
     return answer
+
+
+async def _review(post: Post | None, callback: ReviewCallback, review: Review) -> set[int] | Answer | None:
+    reply, calls = await _call(post, callback, review), {write.call for write in review.writes}
+    if isinstance(reply, bool):
+        return calls if reply else set()
+    if reply is None or (isinstance(reply, Answer) and reply.choice == "no"):
+        return reply
+    if not (isinstance(reply, list | tuple | set | frozenset) and all(type(n) is int and n in calls for n in reply)):
+        raise UsageError(f"The review callback gave {reply!r}. Give True, False or the `call` of each write to make.")
+    return set(reply)
 
 
 async def _call(post: Post | None, function: Callable[[Any], Any], argument: Any) -> Any:

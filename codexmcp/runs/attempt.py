@@ -143,6 +143,7 @@ class Attempt:
 
     def begin(self, name: str | None, code: Record, args: dict[str, Any], after: str | None) -> None:
         setting = {"agent": self.agent, "dry_run": self.dry_run, "version": VERSION, "after": after}
+        setting |= {"by_model": True} if self.caller.session.exposure.is_steered else {}
         self.add({"type": "attempt", "time": time.time(), "name": name, **code, "args": args, **setting})
         self.journal.flush()
 

@@ -150,9 +150,13 @@ class Runner:
             approver = with_reviews(context.approver, self._journals, lambda: attempt)
             context = replace(context, budget=budget, approver=approver)
         context = replace(context, span=replace(context.span, run=run))
-        attempt = Attempt(job.journal, self._rereader(context), outer.attempt if outer else None, job.claims, dry_run=dry_run)
+        attempt = Attempt(
+            job.journal, self._rereader(context), outer.attempt if outer else None, job.claims, dry_run=dry_run
+        )
         context.session.runs.add(run)
         result.run, result.after = run, job.before.run if job.before else None
+        if job.resumed and any(each.get("by_model") for each in job.resumed[0].attempts):
+            context.session.exposure.steer_unseen()
         try:
             _begin(attempt, job)
             if job.claims and job.snippet.name and job.is_exclusive and not (outer or dry_run):
@@ -260,6 +264,7 @@ class Runner:
 
         try:
             program = prepare(snippet.code, snippet.helpers)
+            context.session.exposure.begin_job(snippet.code, args if job else {})
             if job and job.before:
                 program = program.after(job.before.names)
             await self._get_ready(context, attempt, program)

@@ -132,7 +132,7 @@ class ToolStep(Step, Journal):
             attempt.note_result(self.name, call.result, is_whole=call.is_raw)
         if call.outcome == "skipped":
             attempt.skipped_on.add(self.server)
-        elif self.server and not call.writes and call.canonical and (call.result or call.error):
+        elif self.server and not call.writes and call.canonical and (call.result or call.outcome == "error"):
             attempt.reads[self.name, call.canonical, self.past.attempt if self.past and self._is_settled else 0] = self
             if attempt.dry_run and self.server in attempt.skipped_on:
                 attempt.has_read_after_skip = True
