@@ -11,7 +11,7 @@ _PUBLIC = {
     "api.blocking": "Chat CodexMCP Toolkit",
     "core.errors": "CodexError DeclinedError LimitError ModelError OutcomeUnknownError StoreError ToolError UsageError",
     "core.events": "ActionEnded ActionStarted CallEnded CallStarted Event Notice Printed "
-    "Progress RunEnded RunStarted Text TurnEnded TurnStarted Usage",
+    "Progress RequestEnded RequestStarted RunEnded RunStarted Text TurnEnded TurnStarted Usage",
     "gate.approver": "Answer Question",
     "gate.proposal": "Review Write",
     "models.messages": "Attachment ToolDefinition",

@@ -25,6 +25,8 @@ from codexmcp.core.events import Event as Event
 from codexmcp.core.events import Notice as Notice
 from codexmcp.core.events import Printed as Printed
 from codexmcp.core.events import Progress as Progress
+from codexmcp.core.events import RequestEnded as RequestEnded
+from codexmcp.core.events import RequestStarted as RequestStarted
 from codexmcp.core.events import RunEnded as RunEnded
 from codexmcp.core.events import RunStarted as RunStarted
 from codexmcp.core.events import Text as Text

@@ -28,6 +28,7 @@ from codexmcp.config.settings import ServerConfig, Settings
 from codexmcp.config.trust import AskTrust, Trust
 from codexmcp.core.concurrency import concurrently
 from codexmcp.core.events import Emit, Notice, new_id
+from codexmcp.core.telemetry import traced
 from codexmcp.files_server.default import servers_or_default
 from codexmcp.gate.approver import Approver
 from codexmcp.gate.audit import AuditLog
@@ -145,7 +146,8 @@ class Invocation:
     def context(self, agent: str | None = None, session: Session | None = None) -> Context:
         """The root of a tree of work in the agent's scope, with a budget of its own."""
         scope, budget = self.scopes.of(agent or DEFAULT_AGENT), Budget(self.settings.limits)
-        return Context(scope, session or Session(), self._approver, budget, Span(self._emit), self._functions.answer)
+        span = Span(traced(self._emit, self.secrets))
+        return Context(scope, session or Session(), self._approver, budget, span, self._functions.answer)
 
     def chat(
         self,

@@ -65,7 +65,7 @@ class ChatSession:
         self._saved_last_runs: dict[str, str] = {}
         self.model: str | None = None
         """Overrides the agent's."""
-        self.usage = Usage()
+        self._tally = context.tally
         self.last_one_off: OneOff | None = None
         self._roster = roster
         self._scopes = scopes
@@ -87,6 +87,11 @@ class ChatSession:
         return self.context.scope.agent
 
     @property
+    def usage(self) -> Usage:
+        """Of its turns, and of the snippets that the user ran in it."""
+        return self._tally.usage
+
+    @property
     def path(self) -> Path | None:
         return self._file.path if self._file else None
 
@@ -96,7 +101,7 @@ class ChatSession:
 
     async def send(self, prompt: str, attached: Sequence[Attached] = ()) -> TurnResult:
         """One turn. A failure is in the result, and after one, or a cancellation, the chat can go on."""
-        tally, pass_on = Tally(), self.context.span.emit
+        tally, pass_on = Tally(self._tally), self.context.span.emit
         one_offs: set[str] = set()
 
         def watch(event: Event) -> None:
@@ -128,7 +133,6 @@ class ChatSession:
             return TurnResult(error.status, "", tally.usage, str(error), error)
         finally:
             current_delegates.reset(in_turn)
-            self.usage += tally.usage
         if tally.unanswered:
             return TurnResult("declined", answer, tally.usage, str(tally.unanswered), tally.unanswered)
         return TurnResult("completed", answer, tally.usage)

@@ -9,6 +9,7 @@ from typing import Any
 
 from codexmcp.agent.actions import Action, ActionResult, Executor
 from codexmcp.agent.conversation import Conversation, as_sent, from_json, to_json
+from codexmcp.agent.metering import RequestMeter
 from codexmcp.agent.structured import Structure
 from codexmcp.agent.thinking import without_thinking
 from codexmcp.core.concurrency import concurrently
@@ -52,6 +53,8 @@ class TurnSpec:
     """Gives what goes ahead of the user's message."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Request fields over llm.options. Only those that tune a reply are taken; see models/options.py."""
+    chose_steps: bool = False
+    """Its caller set `max_steps`, and so can go on when they run out."""
 
 
 @dataclass
@@ -80,7 +83,7 @@ class Loop:
     async def turn(self, context: Context, spec: TurnSpec, conversation: Conversation, prompt: str) -> Any:
         """The answer: text, data valid against the spec's structure, or what its `stop_on` tool gave."""
         require_tuning(spec.options)
-        event, started, tally = new_id(), perf_counter(), Tally(context.tally)
+        event, started, tally = new_id(), perf_counter(), Tally(context.tally, limits=context.budget.limits)
         context.span.emit(TurnStarted(event, context.span.id, spec.name, prompt))
         ended = TurnEnded(event, context.span.id, "cancelled", "", None, Usage(), 0)
         try:
@@ -132,6 +135,8 @@ class Loop:
                             f"The model gave no usable answer in {rejected} tries. The last one: {flaw}."
                         ) from None
                     conversation.add(Message("user", f"That answer cannot be used: {flaw}. Try again."))
+        if spec.chose_steps:
+            raise ModelError(f"The model used its max_steps={spec.max_steps} without answering.")
         raise LimitError.of(f"Agent {spec.name!r} used all its steps without answering", "max_steps", spec.max_steps)
 
     async def _act(
@@ -178,9 +183,8 @@ class Loop:
     async def _ask(self, context: Context, spec: TurnSpec, conversation: Conversation, masks: Placeholders) -> Message:
         """One reply. Within a run it is journalled, so that a resume goes the same way without asking again."""
 
-        async def request(_: Context) -> dict[str, Any]:
-            reply = await self._readable_reply(context, spec, conversation, masks)
-            context.tally.use(reply.usage)
+        async def request(in_step: Context) -> dict[str, Any]:
+            reply = await self._readable_reply(in_step, spec, conversation, masks)
             if reply.truncated and not reply.message.calls:
                 raise ModelError(
                     "The model's answer was cut off at its output limit. Ask for less at a time, or raise that limit."
@@ -204,7 +208,6 @@ class Loop:
             try:
                 return await self._complete(context, spec, conversation, masks, aside)
             except MalformedCallError as error:
-                context.tally.use(Usage(requests=1))
                 if (refused := refused + 1) > _REPAIRS:
                     raise
                 advice = "Call one of the offered tools, with JSON arguments that fit it, or answer in text."
@@ -246,6 +249,7 @@ class Loop:
                     on_text=None if context.depth else show,  # Only a chat's own reply is watched as it comes.
                     on_wait=span.notify,
                     caller=context.session,
+                    meter=RequestMeter(context, self._models.prices, self._models.provider),
                 )
             except ContextOverflowError:
                 if not _shed(context, conversation, conversation.size // 2):

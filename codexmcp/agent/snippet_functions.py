@@ -169,6 +169,7 @@ class SnippetFunctions:
             None if schema is None else Structure(schema),
             _stop_on(stop_on, actions),
             options=options or {},
+            chose_steps=max_steps is not None and max_steps <= most_steps,
         )
         try:
             return await self._loop.turn(context, spec, Conversation(earlier), text)

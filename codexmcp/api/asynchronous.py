@@ -21,6 +21,7 @@ from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback, R
 from codexmcp.api.embedding import dispatch
 from codexmcp.catalog.catalog import Listing
 from codexmcp.config.allow import Allow, allowed
+from codexmcp.config.fields import Field
 from codexmcp.config.load import load_settings
 from codexmcp.config.settings import Settings
 from codexmcp.core.errors import CodexError, ToolError, UsageError
@@ -49,6 +50,8 @@ class Options(TypedDict, total=False):
     model: str | None
     allow: Allow
     no_confirmations: bool
+    limits: Mapping[str, float] | None
+    """Over the configured ones."""
     consent: ConsentCallback | None
     elicit: ElicitCallback | None
     on_event: Emit | None
@@ -99,6 +102,8 @@ class AsyncCodexMCP:
         self._tasks: set[asyncio.Future[Any]] = set()
         self._chats: set[ChatSession] = set()
         self._closed = False
+        if isinstance(config, Settings) and options.get("limits"):
+            raise UsageError("limits cannot go with ready-made settings, which hold their own.")
         settings = config if isinstance(config, Settings) else _settings(config, options)
         self._callbacks = Callbacks(
             options.get("consent"), options.get("elicit"), options.get("on_event"), settings.masker
@@ -340,6 +345,7 @@ def _settings(config: StrPath | None, options: Options) -> Settings:
         model=options.get("model"),
         allow=options.get("allow") or (),
         no_confirmations=options.get("no_confirmations", False),
+        limits=Field(options.get("limits") or {}, "The options", ("limits",)),
     )
 
 

@@ -15,6 +15,7 @@ from anyio import to_thread
 from codexmcp.core.errors import UsageError
 from codexmcp.core.events import Emit, Event, Notice
 from codexmcp.core.secrets import Secrets
+from codexmcp.core.telemetry import traced
 from codexmcp.gate.approver import Answer, Approver, Choice, Question
 from codexmcp.gate.proposal import Review
 from codexmcp.runs.context import Context
@@ -74,7 +75,8 @@ class Callbacks:
         ask = partial(_ask, post, consent) if consent else None
         elicit = partial(_call, post, self.elicit) if self.elicit else None
         reviewer = partial(_review, post, review) if review else None
-        return replace(context.emitting_to(emit), approver=Approver(ask, elicit, is_program=True, review=reviewer))
+        approver = Approver(ask, elicit, is_program=True, review=reviewer)
+        return replace(context.emitting_to(traced(emit, self.secrets)), approver=approver)
 
 
 async def _ask(post: Post | None, consent: ConsentCallback, question: Question) -> Answer | None:

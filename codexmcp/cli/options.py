@@ -26,7 +26,10 @@ def runtime_options[Command: Callable[..., Any]](command: Command) -> Command:
         help="Consent ahead: to tools (GLOB), to calls (GLOB:KEY=PATTERN) or to URLs (host=HOST). Repeatable.",
     )
     everything = click.option("--no-confirmations", is_flag=True, help="Consent to every tool in scope.")
-    return config_option(allow(everything(command)))
+    limit = click.option(
+        "--limit", "limits", metavar="KEY=VALUE", multiple=True, help="Set a limit, such as max_cost=2. Repeatable."
+    )
+    return config_option(allow(everything(limit(command))))
 
 
 def agent_option[Command: Callable[..., Any]](

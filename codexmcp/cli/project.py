@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from codexmcp.cli.output import Cleaner, say
+from codexmcp.config.fields import Field
 from codexmcp.config.load import load_settings
 from codexmcp.config.paths import Locations, project_file
 from codexmcp.config.settings import Settings
@@ -36,12 +37,19 @@ def warn(text: str) -> None:
     say(f"Warning: {text}")
 
 
+def _limits(pairs: Sequence[str]) -> Field:
+    if not all("=" in pair for pair in pairs):
+        raise UsageError("--limit takes KEY=VALUE, such as max_cost=2.")
+    return Field(dict(pair.split("=", 1) for pair in pairs), "--limit")
+
+
 class Project:
     def __init__(
         self,
         config: str | None = None,
         allow: Sequence[str] = (),
         no_confirmations: bool = False,
+        limits: Sequence[str] = (),
         *,
         model: str | None = None,
         may_ask: bool = True,
@@ -52,6 +60,7 @@ class Project:
         self.ask_trust = ask_trust if self.interactive else None
         self._allow = allow
         self._no_confirmations = no_confirmations
+        self._limits = limits
         self._model = model
 
     @cached_property
@@ -61,6 +70,7 @@ class Project:
             model=self._model,
             allow=self._allow,
             no_confirmations=self._no_confirmations,
+            limits=_limits(self._limits),
             ask_trust=self.ask_trust,
         )
         Cleaner.hide(settings.masker)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from codexmcp.config.dialects import is_web_url
 from codexmcp.config.document import Document
 from codexmcp.config.fields import Field, Warn
-from codexmcp.config.llm_requests import Entry, read_headers, read_options
+from codexmcp.config.llm_requests import Entry, read_headers, read_options, read_prices
 from codexmcp.config.providers import (
     AZURE_PATH,
     KEY_VARIABLE_OF,
@@ -54,6 +54,7 @@ class _Layer:
     url_variable: str = ""
     options: list[Entry] = field(default_factory=list)
     headers: list[Entry] = field(default_factory=list)
+    prices: list[Entry] = field(default_factory=list)
 
     @property
     def url(self) -> str:
@@ -123,6 +124,7 @@ def choose_model(
         api=api or ("responses" if host == "openai" else "chat"),
         options=options,
         headers=headers,
+        prices=merged("prices", (entry for source in fitting for entry in source.prices)),
         **{key: first(key) for key in _PLAIN_READERS},
         connection_variables=tuple((name, environment[name]) for name in _CONNECTION_VARIABLES if name in environment),
         problem=problems[0][1] if problems else None,
@@ -166,7 +168,7 @@ def _from_environment(name: str, variables: Mapping[str, str]) -> _Layer:
 
 
 def _from_file(document: Document, expand: Expander, warn: Warn) -> _Layer:
-    known = (*_READERS, *_SPELLINGS, "options", "headers")
+    known = (*_READERS, *_SPELLINGS, "options", "headers", "prices")
     top = {key: given for key, given in document.settings.items() if key in known}
     block = (
         document.settings["llm"].settings(known, warn, may_restrict=lambda _: False)
@@ -178,6 +180,7 @@ def _from_file(document: Document, expand: Expander, warn: Warn) -> _Layer:
     values, problems = source.values, source.problems
     source.options = read_options(fields.pop("options"), expand) if "options" in fields else []
     source.headers = read_headers(fields.pop("headers"), expand) if "headers" in fields else []
+    source.prices = read_prices(fields.pop("prices")) if "prices" in fields else []
     for key, given in fields.items():
         expand.unset.clear()
         text = expand(given.scalar() if key in _PLAIN_READERS else given.text()).strip()

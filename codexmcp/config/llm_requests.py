@@ -1,4 +1,4 @@
-"""Reads what a config file adds to each request for a model: `llm.options` and `llm.headers`."""
+"""Reads what a config file says of each request for a model: `llm.options`, `llm.headers` and `llm.prices`."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 from codexmcp.config.credentials import secrets_in
 from codexmcp.config.fields import Field
+from codexmcp.config.settings import Price
 from codexmcp.config.variables import Expander
 
 _OWN_FIELDS = frozenset(
@@ -35,6 +36,17 @@ def read_options(block: Field, expand: Expander) -> list[Entry]:
 
 def read_headers(block: Field, expand: Expander) -> list[Entry]:
     return [_header(name, given, expand) for name, given in block.members().items()]
+
+
+def read_prices(block: Field) -> list[Entry]:
+    return [Entry(model, _price(given), None) for model, given in block.members().items()]
+
+
+def _price(given: Field) -> Price:
+    rates = {key: rate.number(zero=True) for key, rate in given.only(("input", "output", "cached")).items()}
+    if not {"input", "output"} <= rates.keys():
+        raise given.error('needs "input" and "output", in US dollars for a million tokens.')
+    return Price(rates["input"], rates["output"], rates.get("cached", rates["input"]))
 
 
 def _option(given: Field, expand: Expander) -> Entry:

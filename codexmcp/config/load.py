@@ -33,11 +33,13 @@ def load_settings(
     model: str | None = None,
     allow: Allow = (),
     no_confirmations: bool = False,
+    limits: Field | None = None,
     ask_trust: AskTrust | None = None,
 ) -> Settings:
     """Settles the configuration of one invocation, which by default has this process's folder and environment.
 
     `servers` holds mcpServers entries that replace the configured ones; the project's files are then left unread.
+    `limits` holds those that win over all others, and says where they were given.
     """
     locations = Locations(environment, folder)
     loader = _Loader(locations, config, ask_trust, reads_project=servers is None)
@@ -54,7 +56,7 @@ def load_settings(
         locations=locations,
         servers=found_servers,
         llm=llm,
-        limits=loader.limits(),
+        limits=loader.limits(limits),
         system_prompt=loader.system_prompt(),
         inline_agents=loader.inline_agents(),
         agents_dir=agents_dir,
@@ -173,8 +175,8 @@ class _Loader:
         named = Field(entries, "the servers argument", ("servers",)).named_entries()
         return read_servers(named, replace(origin, is_strict=True), {})
 
-    def limits(self) -> Limits:
-        is_whole = {limit.name: limit.type is int for limit in fields(Limits)}
+    def limits(self, chosen: Field | None) -> Limits:
+        is_whole = {limit.name: limit.type in (int, int | None) for limit in fields(Limits)}
         given: list[tuple[str, Field]] = []
         for block in reversed(self.all("limits")):
             for name, field in block.settings(is_whole, self.warn, may_restrict=lambda _: True).items():
@@ -186,6 +188,7 @@ class _Loader:
                 given.append((by_variable[variable], Field(self.variables[variable], source, (variable,))))
             elif variable not in by_variable and (meant := misspelling_of(variable[9:], is_whole)):
                 self.warn(f"{source}: {variable} is not a setting. Did you mean CODEXMCP_{meant.upper()}?")
+        given += chosen.only(is_whole).items() if chosen else ()
         values: dict[str, Any] = {
             name: field.number(whole=is_whole[name], zero=name in Limits.MAY_BE_ZERO) for name, field in given
         }

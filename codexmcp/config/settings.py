@@ -43,6 +43,12 @@ class Limits:
     preview_chars: int = 12_000
     max_result_mb: int = 100
     context_chars: int = 400_000
+    max_tokens: int | None = None
+    max_cost: float | None = None
+
+    @property
+    def has_cap(self) -> bool:
+        return bool(self.max_tokens or self.max_cost)
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,15 @@ class ServerConfig:
 
 
 @dataclass(frozen=True)
+class Price:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached: float
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     """A new key under `llm` is a field here, and a reader of the same name in _PLAIN_READERS of llm.py."""
 
@@ -134,6 +149,8 @@ class ModelConfig:
     options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
     """Fields for the body of every request. None takes one out."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    prices: Mapping[str, Price] = field(default_factory=dict, hash=False)
+    """By model, or "*" for any."""
     connection_variables: tuple[Pair, ...] = field(default=(), repr=False)
     """Those of the environment that choose a proxy, certificates or an OpenAI account."""
     problem: str | None = None

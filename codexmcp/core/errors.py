@@ -82,6 +82,10 @@ class LimitError(CodexError):
         return error
 
 
+class CapError(LimitError):
+    """`max_tokens` or `max_cost` was reached, or cannot be kept. It ends a whole batch too."""
+
+
 class DeclinedError(CodexError):
     """Consent was refused, or there was nobody to ask. It ends the run, whatever the snippet catches."""
 

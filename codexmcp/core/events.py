@@ -22,13 +22,29 @@ class Usage:
     """Cached ones included."""
     cached_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = 0.0
+    """In US dollars. None if that of any request is not known."""
+    estimated: int = 0
+    """The requests that ended before the server had counted their tokens, which are then reckoned from their size."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
+        return self._with(other, 1)
+
+    def __sub__(self, other: Usage) -> Usage:
+        return self._with(other, -1)
+
+    def _with(self, other: Usage, sign: int) -> Usage:
         return Usage(
-            self.requests + other.requests,
-            self.input_tokens + other.input_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.output_tokens + other.output_tokens,
+            self.requests + sign * other.requests,
+            self.input_tokens + sign * other.input_tokens,
+            self.cached_tokens + sign * other.cached_tokens,
+            self.output_tokens + sign * other.output_tokens,
+            None if self.cost is None or other.cost is None else round(self.cost + sign * other.cost, 12),
+            self.estimated + sign * other.estimated,
         )
 
 
@@ -62,6 +78,24 @@ class TurnEnded(Event):
     error: str | None
     usage: Usage
     """Of this turn and all that it started."""
+    seconds: float
+
+
+@dataclass(slots=True)
+class RequestStarted(Event):
+    """A request is sent to a model. Each new try is another, and a reply that a journal gives is none."""
+
+    type = "request_started"
+    model: str
+    provider: str | None
+
+
+@dataclass(slots=True)
+class RequestEnded(Event):
+    type = "request_ended"
+    model: str
+    usage: Usage
+    error: str | None
     seconds: float
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from math import floor, log10
 from typing import Any
 
 from codexmcp.core.errors import UsageError
@@ -75,3 +76,9 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def require_name(name: str, of: str) -> None:
     if not re.fullmatch(NAME, name):
         raise UsageError(f"{shorten(name, 80)!r} cannot name {of}. Use up to 64 letters, digits, '_' and '-'.")
+
+
+def dollars(amount: float) -> str:
+    """To the cent, or to two digits that say something for less than ten cents."""
+    places = 1 - floor(log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{places}f}"

@@ -1,4 +1,4 @@
-"""The calls and the time that a run may spend, and the rate at which a session may write."""
+"""The calls, time, tokens and money that a run may spend, and the rate at which a session may write."""
 
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -11,7 +11,9 @@ import anyio
 
 from codexmcp.config.settings import Limits
 from codexmcp.core.concurrency import FairSemaphore
-from codexmcp.core.errors import DeclinedError, LimitError
+from codexmcp.core.errors import CapError, DeclinedError, LimitError
+from codexmcp.core.events import Usage
+from codexmcp.core.text import dollars
 
 
 @dataclass(eq=False)
@@ -66,6 +68,19 @@ class Budget:
             self._waiting -= 1
             if not self._waiting:
                 self._pause.close()
+
+
+def require_room(spent: Usage, limits: Limits, spender: str) -> None:
+    """Raises unless the caps leave room for another model request."""
+    if limits.max_tokens and spent.tokens >= limits.max_tokens:
+        raise CapError.of(f"The {spender} has used {spent.tokens:,} tokens", "max_tokens", limits.max_tokens)
+    if limits.max_cost and spent.cost is None:
+        raise CapError(
+            f"limits.max_cost cannot be kept, as the {spender} has already made requests of unknown cost. "
+            "Use limits.max_tokens instead."
+        )
+    if limits.max_cost and spent.cost and spent.cost >= limits.max_cost:
+        raise CapError.of(f"The {spender} has cost {dollars(spent.cost)}", "max_cost", limits.max_cost)
 
 
 @contextmanager

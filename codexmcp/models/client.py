@@ -16,6 +16,8 @@ from codexmcp.core.events import Usage
 from codexmcp.core.imports import collector_paused, import_quickly
 from codexmcp.models import chat_completions, responses
 from codexmcp.models.messages import Message, ToolCall, ToolDefinition
+from codexmcp.models.meter import Meter, estimate
+from codexmcp.models.prices import Prices
 from codexmcp.models.refusals import ContextOverflowError, parts_to_omit
 from codexmcp.models.request import (
     Json,
@@ -54,6 +56,8 @@ class ModelClient:
     def __init__(self, config: ModelConfig, limits: Limits) -> None:
         self._config = config
         self._limits = limits
+        self.provider = config.provider
+        self.prices = Prices(config)
         self._path, self._body, self._reader = _APIS[config.api]
         self._slots = FairSemaphore(limits.concurrency)
         self._omissions: dict[str, frozenset[Hashable]] = {}
@@ -77,6 +81,7 @@ class ModelClient:
         on_text: Callable[[str], None] | None = None,
         on_wait: Callable[[str], None] = lambda _: None,
         caller: Hashable = None,
+        meter: Meter | None = None,
     ) -> ModelReply:
         """Asks for one reply. The pieces given to `on_text` add up to its text; `schema` is a wish, not a promise.
 
@@ -88,7 +93,9 @@ class ModelClient:
         async with self._slots.held(caller), self._deadline() as deadline:
             known = self._omissions.get(model, frozenset())
             request = ModelRequest(model, system, messages, tools, schema, temperature, options, origin, known)
-            reply, request = await self._negotiate(endpoint, request, on_text, Backoff(deadline, on_wait))
+            self.prices.warm(model)
+            backoff = Backoff(deadline, on_wait)
+            reply, request = await self._negotiate(endpoint, request, on_text, backoff, meter or Meter())
         # Only an omission that led to an answer is known to have been the cause.
         self._omissions[model] = request.omissions | self._omissions.get(model, known)
         return reply
@@ -134,50 +141,81 @@ class ModelClient:
             )
 
     async def _negotiate(
-        self, endpoint: Endpoint, request: ModelRequest, on_text: Callable[[str], None] | None, backoff: Backoff
+        self,
+        endpoint: Endpoint,
+        request: ModelRequest,
+        on_text: Callable[[str], None] | None,
+        backoff: Backoff,
+        meter: Meter,
     ) -> tuple[ModelReply, ModelRequest]:
         """Sends the request, and again later or without a part that was refused, as long as no text was shown."""
         while True:
-            body, text = self._body(request), TextCalls(request.tools)
+            body, text, reader = self._body(request), TextCalls(request.tools), self._reader()
+            await meter.admit(request)
+            failure: Exception | None = None
+            reply = None
             try:
-                return await self._exchange(endpoint, request, body, text, on_text or (lambda _: None)), request
+                message = await self._exchange(endpoint, request, body, reader, text, on_text or (lambda _: None))
+                reply = ModelReply(message, self._usage(request, reader.usage), reader.truncated)
+                return reply, request
             except ServerError as error:
+                failure = endpoint.explain(error, request.options)
                 if not text.text.strip() and (more := parts_to_omit(error, request, body)):
                     request = replace(request, omissions=request.omissions | more)
                     continue
-                failure = endpoint.explain(error, request.options)
-            except TransientError as error:
+            except ModelError as error:
                 failure = error
+            finally:
+                if reply:
+                    meter.record(request, reply.message, reply.usage, None)
+                else:
+                    usage = self._usage(request, _spent_in_vain(request, reader, text.text, failure))
+                    meter.record(request, Message("assistant", text.text), usage, str(failure or "Cancelled."))
             if not isinstance(failure, TransientError) or (on_text and text.text.strip()):
                 raise failure
             await backoff.wait(failure)
 
+    def _usage(self, request: ModelRequest, counted: Usage) -> Usage:
+        return self.prices.priced(request.model, counted) if counted.tokens else counted
+
     async def _exchange(
-        self, endpoint: Endpoint, request: ModelRequest, body: Json, text: TextCalls, on_text: Callable[[str], None]
-    ) -> ModelReply:
-        reader, began = self._reader(), False
+        self,
+        endpoint: Endpoint,
+        request: ModelRequest,
+        body: Json,
+        reader: ReplyReader,
+        text: TextCalls,
+        on_text: Callable[[str], None],
+    ) -> Message:
         async with aclosing(endpoint.events(self._path, body)) as events:
             async for event in events:
-                began = True
+                reader.events += 1
                 with _understood(endpoint):
                     piece = reader.feed(event)
                 if prose := text.feed(piece):
                     on_text(prose)
         if not reader.finished:
-            raise endpoint.broke_off() if began else endpoint.not_understood()
+            raise endpoint.broke_off() if reader.events else endpoint.not_understood()
         with _understood(endpoint):
             calls, echo = reader.calls(), reader.echo()
         prose, written = text.finish(wanted=not calls)
         if prose:
             on_text(prose)
         calls = _cut_off(calls) if reader.truncated else calls or written
-        message = Message(
+        return Message(
             "assistant",
             text.text,
             _settled(calls, request.messages),
             echo=echo and {"origin": request.origin, **echo},
         )
-        return ModelReply(message, reader.usage, reader.truncated)
+
+
+def _spent_in_vain(request: ModelRequest, reader: ReplyReader, text: str, failure: Exception | None) -> Usage:
+    """A request that was refused is free. One that the model had begun on, or that we gave up on, is not."""
+    if reader.usage.tokens:
+        return reader.usage
+    was_refused = failure and not (reader.events or isinstance(failure, MalformedCallError))
+    return Usage() if was_refused else estimate(request, text, reader.events)
 
 
 @contextmanager

@@ -121,7 +121,8 @@ class ReplyReader(ABC):
     """Collects a reply. Events of a shape that neither API has raise whatever Python makes of them."""
 
     def __init__(self) -> None:
-        self.usage = Usage(requests=1)
+        self.usage = Usage(requests=1, cost=None)
+        self.events = 0
         self.finished = False
         self.truncated = False
 
@@ -155,7 +156,10 @@ class ReplyReader(ABC):
     def count(self, usage: Json, input_name: str, output_name: str) -> None:
         details = usage.get(f"{input_name}_details") or {}
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-        self.usage = Usage(1, int(usage.get(input_name) or 0), int(cached or 0), int(usage.get(output_name) or 0))
+        sent, written, total = (max(0, int(usage.get(key) or 0)) for key in (input_name, output_name, "total_tokens"))
+        # Some servers count the tokens of reasoning, which are billed as output, only in the total.
+        written = max(written, total - sent) if sent else written
+        self.usage = Usage(1, sent, min(sent, max(0, int(cached or 0))), written, None)
 
 
 def arguments_text(arguments: Any) -> str:

@@ -107,9 +107,9 @@ class ResponsesReader(ReplyReader):
     def _end(self, response: Json, ending: str) -> str:
         """The event, the response and each item all give a status, and any of them can say that it is not whole."""
         status = response.get("status") or ending
+        self.count(response.get("usage") or {}, "input_tokens", "output_tokens")
         if "failed" in (ending, status) or response.get("error"):
             raise ServerError(response.get("error") or {"code": "server_error", "message": "the response failed"})
-        self.count(response.get("usage") or {}, "input_tokens", "output_tokens")
         self._items = self._items or response.get("output") or []
         # Some servers never update an item's first status.
         of_items = [item["status"] for item in self._items if item.get("status") not in (None, "", "in_progress")]

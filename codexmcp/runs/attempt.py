@@ -62,6 +62,7 @@ class Attempt:
         self.printed: dict[str, list[str]] = {"stdout": [], "stderr": []}
         self.attached: dict[str, None] = {}
         """The markers of the media that its snippets made."""
+        self.logged_messages: set[str] = set()
         self.replayed_failures: list[int] = []
         self.retried: set[int] = set()
         self.skipped_on: set[str | None] = set()
@@ -120,6 +121,7 @@ class Attempt:
 
     def resume(self, history: History, resume: Resume, *, is_unchanged: bool) -> None:
         self._last_call, self._last_step = max(history.steps, default=0), min([0, *history.steps])
+        self.logged_messages = set(history.messages)
         self._wanted_writes = any(step.get("writes") for step in history.steps.values())
         decider = Decider(self.caller, self.outermost.id, resume.decisions, "apply" if resume.applies else "resume")
         entries = history.entries()

@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from codexmcp.config.settings import Limits
 from codexmcp.core.errors import LimitError, UnansweredError
 from codexmcp.core.events import Usage
+from codexmcp.gate.budget import require_room
 from codexmcp.gate.caller import Caller
 from codexmcp.runs.decisions import UndecidedError
 from codexmcp.runs.steps import Step
@@ -14,11 +16,21 @@ from codexmcp.sandbox.host import Request
 
 @dataclass(eq=False)
 class Tally:
-    """What happened in one turn and everything beneath it."""
+    """What happened in one turn or run, and everything beneath it."""
 
     outer: Tally | None = None
     usage: Usage = field(default_factory=Usage)
+    limits: Limits | None = None
+    """Those whose caps bound it. A whole chat has none."""
+    name: str = "turn"
     unanswered: UnansweredError | None = None
+
+    async def require_room(self) -> None:
+        """Raises unless it, and all around it, may make another model request. A cluster has to be asked."""
+        if self.outer:
+            await self.outer.require_room()
+        if self.limits:
+            require_room(self.usage, self.limits, self.name)
 
     def use(self, usage: Usage) -> None:
         self.usage += usage

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
+from codexmcp.core.events import Usage
 from codexmcp.core.storage import Record
 from codexmcp.gate.arguments import canonical_json
 from codexmcp.sandbox.requests import are_readings
@@ -15,7 +16,14 @@ ROOT = 0
 MODEL_REQUEST = "call_llm"
 _NONE = type(None)
 # What each type of record must have, and the type of each field that any may have.
-_REQUIRED = {"attempt": ("time", "name", "code", "args", "agent", "dry_run"), "call": ("call",), "end": ("status",)}
+_REQUIRED = {
+    "attempt": ("time", "name", "code", "args", "agent", "dry_run"),
+    "call": ("call",),
+    "end": ("status",),
+    "output": (),
+    "request": ("call", "model", "usage", "error", "reply"),
+    "message": ("id", "after", "message"),
+}
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(
         ("code", "agent", "tool", "key", "outcome", "status", "stdout", "seed", "inner", "left", "reference"), str
@@ -24,6 +32,8 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("name", "error", "after"), (str, _NONE)),
     **dict.fromkeys(("args", "readings", "variables", "found", "helpers", "state", "states"), dict),
     **dict.fromkeys(("time", "pause"), (int, float)),
+    **dict.fromkeys(("model", "id", "reply"), str),
+    **dict.fromkeys(("usage", "message"), dict),
     "under": (int, _NONE),
     "server": (list, _NONE),
     "seen": list,
@@ -41,15 +51,27 @@ def key_of(arguments: Any) -> str:
 def is_sound(record: Record) -> bool:
     kind = record["type"]
     return (
-        kind in ("attempt", "call", "output", "end")
-        and all(key in record for key in _REQUIRED.get(kind, ()))
+        kind in _REQUIRED
+        and all(key in record for key in _REQUIRED[kind])
         and all(isinstance(value, _TYPES.get(key, object)) for key, value in record.items())
         and all(type(number) is int for number in record.get("seen", ()))
         and [type(part) for part in record.get("server") or ("", "")] == [str, str]
         and re.fullmatch("([0-9a-f]{2}){0,64}", record.get("seed", "")) is not None
         and all(type(text) is str for text in record.get("helpers", {}).values())
         and are_readings(record.get("readings", {}))
+        and is_usage(record.get("usage", {}))
     )
+
+
+def is_usage(fields: dict[str, Any]) -> bool:
+    return all(
+        key in Usage.__dataclass_fields__ and isinstance(value, (int, float, _NONE) if key == "cost" else int)
+        for key, value in fields.items()
+    )
+
+
+def is_model_request(step: Record) -> bool:
+    return bool(step["call"] > ROOT and step["tool"] == MODEL_REQUEST and not step.get("server"))
 
 
 @dataclass(slots=True, eq=False)
@@ -130,6 +152,9 @@ class History:
     """Empty if the latest attempt never ended."""
     steps: dict[int, Record] = field(default_factory=dict)
     """The records of each, merged."""
+    requests: list[Record] = field(default_factory=list)
+    messages: dict[str, Record] = field(default_factory=dict)
+    """These two are what model_log.py wrote, in all attempts."""
     _seen: list[list[int]] = field(default_factory=list)
     """For each attempt, the steps whose answers were seen, in order."""
     _asked: dict[int, tuple[int, int]] = field(default_factory=dict)
@@ -172,6 +197,14 @@ class History:
     def calls(self) -> dict[int, Record]:
         return {number: self.steps[number] for number in sorted(self.steps) if number > ROOT}
 
+    @property
+    def usage(self) -> Usage:
+        """Of all attempts. Early journals hold no usage, so the cost of their requests is not known."""
+        logged = {request["call"] for request in self.requests}
+        answered = (call for call in self.calls.values() if is_model_request(call) and call["outcome"] == "ok")
+        unlogged = [Usage(1, cost=None) for call in answered if call["call"] not in logged]
+        return sum((Usage(**request["usage"]) for request in self.requests), sum(unlogged, Usage()))
+
     def _add(self, record: Record, line: int) -> None:
         if record["type"] == "attempt":
             self.attempts.append(record)
@@ -184,6 +217,10 @@ class History:
             self.output = record
         elif record["type"] == "end":
             self.end = record
+        elif record["type"] == "request":
+            self.requests.append(record)
+        elif record["type"] == "message":
+            self.messages[record["id"]] = record
         elif record["type"] == "call":
             number = record["call"]
             if "at" in record:

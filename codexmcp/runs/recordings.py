@@ -31,6 +31,8 @@ def export(journals: Journals, run: str) -> Iterator[str]:
         return f"[secret {numbers.setdefault(seal[0], len(numbers) + 1)}]"
 
     for record in journals.records(run):
+        if record["type"] in ("request", "message"):  # A replay has no use for whole prompts.
+            continue
         if record["type"] == "run":
             record |= {"folder": ".", "project": "."}
         record.pop("reference", None)

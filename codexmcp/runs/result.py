@@ -1,9 +1,10 @@
 """What a run comes to."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from codexmcp.core.errors import CodexError, Status
+from codexmcp.core.events import Usage
 from codexmcp.core.secrets import Secrets
 
 STDOUT_SUFFIX = ".stdout"
@@ -37,6 +38,8 @@ class RunResult:
     left_out: list[int] = field(default_factory=list)
     """The writes that were not approved, in a review or when a dry run was applied."""
     exception: CodexError | None = field(default=None, repr=False)
+    usage: Usage = field(default_factory=Usage)
+    """Of all its attempts, with all that they started."""
 
     @classmethod
     def refused(cls, error: CodexError) -> RunResult:
@@ -55,4 +58,5 @@ class RunResult:
             secrets.mask_error(self.exception)
 
     def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("run", "status", "result", "stdout", "stderr", "error", "calls")}
+        keys = ("run", "status", "result", "stdout", "stderr", "error", "calls")
+        return {key: getattr(self, key) for key in keys} | {"usage": asdict(self.usage)}

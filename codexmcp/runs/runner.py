@@ -18,18 +18,19 @@ from codexmcp.core.errors import (
     StoreError,
     ToolError,
 )
-from codexmcp.core.events import Printed, RunEnded, RunStarted, new_id
+from codexmcp.core.events import Event, Printed, RequestEnded, RequestStarted, RunEnded, RunStarted, Usage, new_id
 from codexmcp.core.text import as_text
 from codexmcp.gate import audit
 from codexmcp.gate.approver import Choice
 from codexmcp.gate.budget import Budget
+from codexmcp.gate.caller import Span
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.proposal import Write
 from codexmcp.runs.attachments import save_shown
 from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.check import Finding, check, require_sound, sure_uses
 from codexmcp.runs.claims import Claims
-from codexmcp.runs.context import Context
+from codexmcp.runs.context import Context, Tally
 from codexmcp.runs.decisions import Resume
 from codexmcp.runs.history import key_of
 from codexmcp.runs.journal import Journals, NoJournalFile
@@ -149,7 +150,8 @@ class Runner:
             budget = Budget(self._settings.limits, self._sandbox.places[context.depth])
             approver = with_reviews(context.approver, self._journals, lambda: attempt)
             context = replace(context, budget=budget, approver=approver)
-        context = replace(context, span=replace(context.span, run=run))
+        tally = Tally(context.tally, job.resumed[0].usage if job.resumed else Usage(), self._settings.limits, "run")
+        context = replace(context, span=replace(context.span, run=run), tally=tally)
         attempt = Attempt(
             job.journal, self._rereader(context), outer.attempt if outer else None, job.claims, dry_run=dry_run
         )
@@ -199,7 +201,7 @@ class Runner:
         """Previews the rest of the run and asks about it. Gives the attempt that makes what was approved."""
         await asking.finish_writes()
         context.budget.declined = None
-        unseen = context.emitting_to(lambda event: None)
+        unseen = context.emitting_to(partial(_only_requests, context.span))
         resume = (
             replace(asking.replay.resume, decisions=asking.replay.decisions) if asking.replay else Resume(asking.id)
         )
@@ -232,7 +234,7 @@ class Runner:
 
     def _finish(self, context: Context, attempt: Attempt, result: RunResult) -> None:
         result.stdout, result.stderr = "".join(attempt.printed["stdout"]), "".join(attempt.printed["stderr"])
-        result.warnings = attempt.warnings
+        result.warnings, result.usage = attempt.warnings, context.tally.usage
         result.calls = [attempt.calls[number] for number in sorted(attempt.calls)]
         result.replayed_failures, result.is_answer = attempt.replayed_failures, attempt.has_answered
         result.left_out = attempt.left_out
@@ -330,6 +332,12 @@ class Runner:
             raise ToolError(f"Snippet {name!r} failed: {error}", kind="tool") from None
         # A placeholder leaves its worker as text, which the caller must not mistake for a result.
         return SKIPPED if step.attempt.skipped_on and SKIPPED_MARK in as_text(value) else value
+
+
+def _only_requests(span: Span, event: Event) -> None:
+    """A preview is not shown, but its model requests are billed, and the attempt that follows only replays them."""
+    if isinstance(event, RequestStarted | RequestEnded):
+        span.emit(replace(event, parent=span.id))
 
 
 def _begin(attempt: Attempt, job: Opened) -> None:

@@ -19,6 +19,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from codexmcp.core.events import CallEnded, Event, Notice
+from codexmcp.core.telemetry import traced
 from codexmcp.gate.approver import Approver
 from codexmcp.gate.caller import Session
 from codexmcp.runtime import Invocation
@@ -110,7 +111,8 @@ class Dispatcher:
 
     def _start(self, request: Request, params: types.CallToolRequestParams) -> _ClientCall:
         call = _ClientCall(params)
-        context = self._invocation.context(self._agent, self._session.branch()).emitting_to(partial(self._watch, call))
+        emit = traced(partial(self._watch, call), self._invocation.secrets)
+        context = self._invocation.context(self._agent, self._session.branch()).emitting_to(emit)
         context = replace(context, approver=Approver())
         capabilities = request.session.client_capabilities
         shows_forms, shows_pages = can_show_forms(capabilities), can_show_pages(capabilities)

@@ -44,7 +44,7 @@ async def test_streams_text_and_calls(server, connect, api):
     assert talk.shown == ["One", " moment,", " café."]
     assert reply.message.text == "One moment, café."
     assert [(each.name, each.arguments) for each in reply.message.calls] == [("add", '{"a": 1}'), ("now", "{}")]
-    assert (reply.usage, reply.truncated) == (Usage(1, 100, 40, 10), False)
+    assert (reply.usage, reply.truncated) == (Usage(1, 100, 40, 10, None), False)
     json.dumps(asdict(reply.message))
     assert (await talk.next()).message.text == "Done."
     assert all(json.dumps(server.requests[1]).count(f'"{each.id}"') == 2 for each in reply.message.calls)

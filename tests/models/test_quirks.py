@@ -104,7 +104,7 @@ async def test_deepseeks_cache_hits_are_counted(server, connect):
     usage = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_cache_hit_tokens": 7}
     server.script(Stream([{**chunk("stop", content="Hi"), "usage": usage}]), stream(chunk(content="Hi")))
     talk = connect()
-    assert [(await talk.next()).usage, (await talk.next()).usage] == [Usage(1, 9, 7, 2), Usage(1)]
+    assert [(await talk.next()).usage, (await talk.next()).usage] == [Usage(1, 9, 7, 2, None), Usage(1, cost=None)]
 
 
 async def test_openrouters_reasoning_details_are_collected(server, connect):

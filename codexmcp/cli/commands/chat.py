@@ -44,6 +44,7 @@ class ChatOptions:
     config: str | None = None
     allow: tuple[str, ...] = ()
     no_confirmations: bool = False
+    limits: tuple[str, ...] = ()
 
 
 def start(options: ChatOptions, prompt: str | None) -> None:
@@ -115,7 +116,7 @@ class _TrustQuestions:
 
 
 def _hold(options: ChatOptions, prompt: str | None, view: View, ended: ChatEnded) -> None:
-    project = Project(options.config, options.allow, options.no_confirmations, model=options.model)
+    project = Project(options.config, options.allow, options.no_confirmations, options.limits, model=options.model)
     project.ask_trust = trust = _TrustQuestions(project.ask_trust)
     unsent = _attached(options)
 

@@ -36,7 +36,13 @@ class _Run(click.Command):
 @agent_option()
 @runtime_options
 def run(
-    as_json: bool, agent: str | None, config: str | None, allow: tuple[str, ...], no_confirmations: bool, **asked: Any
+    as_json: bool,
+    agent: str | None,
+    config: str | None,
+    allow: tuple[str, ...],
+    no_confirmations: bool,
+    limits: tuple[str, ...],
+    **asked: Any,
 ) -> None:
     """Run a stored snippet, a .py file, or code from stdin. KEY=VALUE arguments go to its `main`.
 
@@ -61,7 +67,7 @@ def run(
 
     own_runs: set[str] = set()  # What another agent's snippets print is not this one's output.
     try:
-        project = Project(config, allow, no_confirmations)
+        project = Project(config, allow, no_confirmations, limits)
         request = RunRequest(project.library, project.settings.home, **asked, has_stdin=True)
         _lend_files_server(project, request)
         result = invoke(project, job, emit)

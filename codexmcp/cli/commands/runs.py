@@ -1,15 +1,23 @@
 """`codexmcp runs`: the journals of past runs."""
 
+from dataclasses import asdict
+
 import click
 
 from codexmcp.cli.options import json_option
 from codexmcp.cli.output import local_time, say, write, write_json, write_listing
+from codexmcp.cli.run_tree import RunTree
+from codexmcp.cli.terminal.wording import usage_line
 from codexmcp.config.paths import Locations
 from codexmcp.core.secrets import Secrets
-from codexmcp.core.text import as_text, compact_json, shorten
-from codexmcp.gate.presentation import Presented
+from codexmcp.core.storage import Record
+from codexmcp.core.text import as_text, shorten
+from codexmcp.runs.history import ROOT, History
 from codexmcp.runs.journal import Journals
+from codexmcp.runs.model_log import messages_of
 from codexmcp.runs.originals import EarlierReads
+
+_STEP_KEYS = ("call", "under", "tool", "outcome")
 
 
 @click.group()
@@ -43,9 +51,10 @@ def export(run: str) -> None:
 
 @runs.command()
 @click.argument("run")
+@click.option("--prompts", is_flag=True, help="Also show each model request's whole prompt and reply.")
 @json_option
-def show(run: str, as_json: bool) -> None:
-    """Show a run's code, arguments, calls and result. --json gives them whole."""
+def show(run: str, prompts: bool, as_json: bool) -> None:
+    """Show a run's code, arguments, result, and its calls and model requests as a tree. --json gives them whole."""
     journals = _journals()
     history = journals.read(run)
     latest = history.attempts[-1]
@@ -64,7 +73,10 @@ def show(run: str, as_json: bool) -> None:
         "error": history.end.get("error"),
     }
     if as_json:
-        write_json({**shown, "code": latest["code"], "calls": list(history.calls.values())})
+        requests = [_request_json(history, request, with_prompts=prompts) for request in history.requests]
+        steps = [{key: step.get(key) for key in _STEP_KEYS} for number, step in history.steps.items() if number < ROOT]
+        tree = {"calls": list(history.calls.values()), "steps": steps, "requests": requests}
+        write_json({**shown, "code": latest["code"], **tree, "usage": asdict(history.usage)})
         return
     lines = [
         f"{'run' if key == 'name' else key}: {shorten(as_text(value), 300)}"
@@ -72,12 +84,12 @@ def show(run: str, as_json: bool) -> None:
         if value not in (None, "", {}, False)
     ]
     lines += ["", latest["code"].rstrip(), ""]
-    reads = EarlierReads(journals, run, history)
-    for call in history.calls.values():
-        write_shown = Presented(reads.write(call), Secrets()) if call.get("writes") else None
-        in_full = write_shown.indented(" " * 8) if write_shown and not write_shown.is_short else []
-        what = call["tool"] if in_full else f"{call['tool']} {shorten(compact_json(call.get('arguments', {})), 200)}"
-        what += f"  (call {call['retries']} again)" if call.get("retries") else ""
-        lines.append(f"{call['call']:>4}  {call['outcome']:<9} {'write' if call.get('writes') else '':<5}  {what}")
-        lines += in_full
+    lines += RunTree(history, EarlierReads(journals, run, history), with_prompts=prompts).lines()
+    lines += ["", f"total: {usage_line(usage)}"] if (usage := history.usage).requests else []
     write("\n".join(lines).rstrip() + "\n")
+
+
+def _request_json(history: History, request: Record, *, with_prompts: bool) -> Record:
+    facts = {key: value for key, value in request.items() if key not in ("type", "reply")}
+    messages = messages_of(history, request) if with_prompts else []
+    return facts | {"prompt": messages[:-1], "reply": messages[-1]} if messages else facts

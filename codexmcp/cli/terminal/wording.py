@@ -3,6 +3,7 @@
 from typing import Any
 
 from codexmcp.core.events import Usage
+from codexmcp.core.text import dollars
 
 # Each meta-tool's heading, and the argument that goes beside it.
 _HEADINGS = {
@@ -42,4 +43,7 @@ def usage_line(usage: Usage) -> str:
     if not (usage.input_tokens or usage.output_tokens):  # Some servers report none.
         return requests
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-    return f"{usage.input_tokens:,} tokens in{cached} · {usage.output_tokens:,} out · {requests}"
+    tokens = (
+        f"{'about ' if usage.estimated else ''}{usage.input_tokens:,} tokens in{cached} · {usage.output_tokens:,} out"
+    )
+    return f"{tokens} · {requests}{'' if usage.cost is None else f' · {dollars(usage.cost)}'}"
