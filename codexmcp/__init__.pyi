@@ -33,6 +33,8 @@ from codexmcp.core.events import TurnStarted as TurnStarted
 from codexmcp.core.events import Usage as Usage
 from codexmcp.gate.approver import Answer as Answer
 from codexmcp.gate.approver import Question as Question
+from codexmcp.gate.proposal import Review as Review
+from codexmcp.gate.proposal import Write as Write
 from codexmcp.models.messages import Attachment as Attachment
 from codexmcp.models.messages import ToolDefinition as ToolDefinition
 from codexmcp.runs.result import RunResult as RunResult

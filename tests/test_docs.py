@@ -63,8 +63,11 @@ def test_snippets(model, project):
 
 def test_runs(project):
     (project / "a.md").write_text("colour")
-    assert '"content":"color"' in shell(examples("runs.md", "sh")[0]).stderr
+    assert "+ color\n" in shell(examples("runs.md", "sh")[0]).stderr
     assert (project / "a.md").read_text() == "colour"
+    (project / "a.csv").write_text("")
+    (project / "nightly.py").write_text(examples("runs.md", "python")[0])
+    assert [codexmcp("run", "nightly.py").out for _ in range(2)] == ["New: a.csv\n", ""]
 
 
 def test_agents(model, home):

@@ -76,7 +76,7 @@ class Attempt:
         self._shown: Counter[str] = Counter()
         """By stream, how much of what is yet to be printed has been shown already."""
         self._compared: Counter[str] = Counter()
-        self.has_answered = self.has_read_after_skip = False
+        self.has_answered = False
         self.answers_seen = 0
         self._reader = reader
         self._seen: list[int] = []

@@ -12,6 +12,8 @@ from codexmcp.core.text import shorten
 from codexmcp.gate.approver import Answer, Approver, Question
 from codexmcp.gate.proposal import Originals, Review
 from codexmcp.runs.attempt import Attempt
+from codexmcp.runs.changes import Writes
+from codexmcp.runs.history import History
 from codexmcp.runs.journal import Journals
 from codexmcp.runs.originals import EarlierReads
 from codexmcp.sandbox.host import NeedsSkippedValue
@@ -59,9 +61,16 @@ def review_of(preview: Attempt, error: CodexError | None, journals: Journals) ->
     elif error:
         cause = shorten(str(error).rstrip().rpartition("\n")[2], 200)
         caveats.append(f"Without these writes the run stopped here, and may with them too: {cause}")
-    elif preview.has_read_after_skip:
-        caveats.append("The run reads again after a write. If that changes a later one, you will be asked about it.")
+    elif _reads_own_write(reads.history):
+        caveats.append("The run reads what it has written. If that changes a later write, you will be asked again.")
     return Review(preview.id, [reads.write(call) for call in planned], caveats)
+
+
+def _reads_own_write(history: History) -> bool:
+    entries = history.entries().values()
+    planned = Writes(entry for entry in entries if entry.is_planned)
+    reads = (entry for entry in entries if entry.is_provisional and entry.server and not entry.writes)
+    return any(write.seen < read.asked for read in reads for write in planned.touching(read))
 
 
 async def approved_in(review: Review, preview: Attempt) -> Collection[int]:

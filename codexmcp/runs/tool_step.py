@@ -135,7 +135,6 @@ class ToolStep(Step, Journal):
         elif self.server and not call.writes and call.canonical and (call.result or call.outcome == "error"):
             attempt.reads[self.name, call.canonical, self.past.attempt if self.past and self._is_settled else 0] = self
             if attempt.dry_run and self.server in attempt.skipped_on:
-                attempt.has_read_after_skip = True
                 attempt.warn(f"{self.name} read from {self.server!r} after a skipped write, so a real run may differ.")
         if self._copy:
             self._copy.ended(call)

@@ -8,6 +8,7 @@ from support.command import codexmcp
 from support.model import call
 from support.runtimes import Rig, last
 
+from codexmcp import AsyncCodexMCP
 from codexmcp.gate.approver import Answer
 
 pytestmark = pytest.mark.anyio
@@ -41,6 +42,7 @@ async def test_one_answer_covers_all_and_one_write_can_be_left_out(store):
         result = await rig.run(SHOUT)
     assert store.data == {"a": "ONE", "b": "two", "c": "THREE"} and len(store.log) == 2
     assert [write.arguments["value"] for write in rig.reviews[0].writes] == ["ONE", "TWO", "THREE"]
+    assert rig.reviews[0].caveats == []
     assert (result.status, result.left_out, len(rig.questions)) == ("completed", [4], 1)
     assert result.stdout == "".join(e.text for e in rig.events if e.type == "printed") == "a\nb\nc\n"
     assert [e.type for e in rig.events if e.type.startswith("run_")] == ["run_started", "run_ended"]
@@ -85,7 +87,7 @@ async def test_a_write_that_builds_on_an_earlier_one_loses_nothing(store):
     code = TOOL + 'for mark in "!?":\n    tool("put", key="a", value=tool("get", key="a")[1:-1] + mark)'
     async with Rig(["review", [], "once"], reviews=True) as rig:
         await rig.value(code)
-    assert "reads again after a write" in rig.reviews[0].caveats[0]
+    assert "reads what it has written" in rig.reviews[0].caveats[0]
     assert store.data["a"] == rig.questions[1].arguments["value"] == "one!?"
 
 
@@ -219,3 +221,13 @@ async def test_only_a_dry_run_can_be_applied_and_only_as_it_was(store):
         assert "was not a dry run" in (await rig.apply((await rig.run("1")).run)).error
         dry = await rig.run("def main(n=1):\n    return n", dry_run=True)
     assert "no snippet and no arguments" in codexmcp("run", "--apply", dry.run, "n=2", code=2).err
+
+
+async def test_a_program_reviews_through_its_callbacks(store):
+    def all_but_b(review):
+        return [write.call for write in review.writes if write.arguments["key"] != "b"]
+
+    async with AsyncCodexMCP(consent=lambda question: "review") as mcp:
+        assert "review callback gave" in (await mcp.run(SHOUT, review=lambda review: [99])).error
+        await mcp.run(SHOUT, review=all_but_b, check=True)
+    assert store.data == {"a": "ONE", "b": "two", "c": "THREE"}

@@ -1,12 +1,9 @@
-"""Redraws docs/chat.svg from a real chat with mcp-server-git: `PYTHONPATH=tests python tests/terminal/picture.py`.
+"""Redraws docs/chat.svg from a real chat with the files server: `PYTHONPATH=tests python tests/terminal/picture.py`.
 
 Only the model is scripted. The screen is read back from a pseudo-terminal, cell by cell.
 """
 
-import json
 import os
-import subprocess
-import sys
 import tempfile
 from html import escape
 from itertools import groupby
@@ -15,7 +12,7 @@ from pathlib import Path
 from conftest import Terminal
 from support.model import ScriptedModel, call
 
-COLUMNS = 92
+COLUMNS = 96
 CELL, LINE, MARGIN = 8.43, 19, 20
 COLOURS = {
     "default": "#d8dee9",
@@ -27,26 +24,17 @@ COLOURS = {
     "magenta": "#cc99cc",
     "cyan": "#66cccc",
 }
-CODE = '''"""Commit every changed file of one kind."""
-def main(suffix: str, message: str):
-    status = call_mcp_tool("git__git_status", {"repo_path": "."})
-    files = [word for word in status.split() if word.endswith(suffix)]
-    call_mcp_tool("git__git_add", {"repo_path": ".", "files": files})
-    call_mcp_tool("git__git_commit", {"repo_path": ".", "message": message})
-    return files'''
+CODE = """for match in call_mcp_tool("files__search_files", {"pattern": "fetch_user"})["matches"]:
+    text = call_mcp_tool("files__read_file", {"path": match["path"]})["text"]
+    new = text.replace("fetch_user", "load_user")
+    call_mcp_tool("files__write_file", {"path": match["path"], "content": new})"""
+FILES = ("admin", "api", "auth", "billing", "export", "legacy", "mail", "search")
 
 
-def make_repository(folder):
-    folder.mkdir()
-    for command in (
-        "init -q",
-        "config user.name Ann",
-        "config user.email ann@example.com",
-        "commit -qm Start --allow-empty",
-    ):
-        subprocess.run(["git", *command.split()], cwd=folder, check=True)
-    for name in ("monday.md", "tuesday.md", "scratch.txt"):
-        (folder / name).write_text(name)
+def make_project(folder):
+    (folder / "app").mkdir(parents=True)
+    for name in FILES:
+        (folder / "app" / f"{name}.py").write_text(f"def {name}(request):\n    return fetch_user(request.id)\n")
 
 
 class DimTerminal(Terminal):
@@ -56,25 +44,26 @@ class DimTerminal(Terminal):
 
 
 def capture(root, model):
-    make_repository(root / "notes")
-    os.chdir(root / "notes")
-    git = {"command": sys.executable, "args": ["-m", "mcp_server_git"], "cwd": str(root / "notes")}
-    (root / "config.json").write_text(json.dumps({"mcpServers": {"git": git}, "allow": ["git_add"]}))
+    make_project(root / "shop")
+    os.chdir(root / "shop")
     os.environ.pop("NO_COLOR", None)
-    os.environ.update(CODEXMCP_HOME=str(root), OPENAI_BASE_URL=model.url, CODEXMCP_MODEL="scripted", TERM="xterm")
-    model.script(
-        call("list_mcp_tools", query="git status, add, commit", limit=3),
-        call("execute_mcp_snippet", code=CODE, args={"suffix": ".md", "message": "Add notes"}),
-        "Committed `monday.md` and `tuesday.md` as **Add notes**.",
+    os.environ.update(
+        CODEXMCP_HOME=str(root / "home"),
+        OPENAI_BASE_URL=model.url,
+        CODEXMCP_MODEL="scripted",
+        TERM="xterm",
+        CODEXMCP_SEARCH_MODEL="false",
     )
-    chat = DimTerminal(["-a", "codex-mcp"], COLUMNS, 60)
-    chat.say("Commit my Markdown notes, and nothing else")
-    chat.answer("y")
+    model.script(call("execute_mcp_snippet", code=CODE), "Renamed it in seven files. You left out `app/legacy.py`.")
+    chat = DimTerminal(["-a", "codex-mcp"], COLUMNS, 120)
+    chat.say("Rename fetch_user to load_user")
+    for line in ("p", "x 6", "y"):
+        chat.answer(line)
     chat.see("/save NAME")
     chat.ready()
     rows = [[chat.screen.buffer[y][x] for x in range(len(line))] for y, line in enumerate(chat.lines)]
     chat.leave()
-    return rows
+    return rows[: chat.lines.index("  [y/x/n/v] › y") + 1]
 
 
 def draw(rows):
@@ -82,7 +71,7 @@ def draw(rows):
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         'font-family="Menlo, \'DejaVu Sans Mono\', Consolas, monospace" font-size="14">',
-        "<title>A codexmcp chat that writes a snippet, asks for consent and commits two files</title>",
+        "<title>A codexmcp chat that writes a snippet and has its writes reviewed</title>",
         '<rect width="100%" height="100%" rx="8" fill="#1b1f27"/>',
     ]
     for y, row in enumerate(rows):
