@@ -2,7 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,10 @@ from codexmcp.cli.terminal.approval import TerminalAsker
 from codexmcp.cli.terminal.filters import Holder
 from codexmcp.config.trust import AskTrust
 from codexmcp.core.events import Emit, Event, Notice, RunEnded
+from codexmcp.files_server.default import files_server
 from codexmcp.gate.approver import Approver
 from codexmcp.runtime import Invocation
+from codexmcp.store.library import is_bundled
 
 
 def show_notices(event: Event) -> None:
@@ -51,6 +54,17 @@ def _noting_runs(outcomes: list[str], emit: Emit, event: Event) -> None:
     emit(event)
 
 
+def lend_files_server(project: Project, name: str | None, code: str, used: Iterable[str]) -> None:
+    """A bundled snippet that the user runs by name works beside any other servers. So does a run that began with it.
+
+    `used` has the fingerprints of the servers that earlier attempts called.
+    """
+    settings = project.settings
+    files = files_server(settings)
+    if "files" not in settings.servers and (any(map(files.has_fingerprint, used)) or (name and is_bundled(name, code))):
+        project.settings = replace(settings, servers={**settings.servers, "files": files})
+
+
 def invoke[Result](
     project: Project,
     job: Callable[[Invocation], Awaitable[Result]],
@@ -61,8 +75,12 @@ def invoke[Result](
     if asker is None:
         holder = Holder(emit)
         asker, emit = TerminalAsker(holder.paused), holder.emit
+    return carry_out(invocation_of(project, emit, asker), job)
+
+
+def invocation_of(project: Project, emit: Emit, asker: TerminalAsker) -> Invocation:
     Cleaner.hide(project.settings.masker)
-    invocation = Invocation(
+    return Invocation(
         project.settings,
         partial(_noting_runs, click.get_current_context().ensure_object(list), emit),
         approver=Approver(asker.ask, asker.elicit) if project.interactive else None,
@@ -70,6 +88,8 @@ def invoke[Result](
         ask_trust=project.ask_trust and partial(_interruptibly, project.ask_trust),
     )
 
+
+def carry_out[Result](invocation: Invocation, job: Callable[[Invocation], Awaitable[Result]]) -> Result:
     async def main() -> Result:
         task = asyncio.current_task()
         assert task

@@ -160,6 +160,10 @@ class RecordWriter:
                 self.size -= len(last)
                 os.ftruncate(self._descriptor, self.size)
 
+    def empty(self) -> None:
+        os.ftruncate(self._descriptor, 0)
+        self.size = 0
+
     def add(self, line: str) -> None:
         """Queues the line. It is safe from a crash only after `flush`."""
         if len(self._pending) + len(line) < _BUFFER_BYTES:

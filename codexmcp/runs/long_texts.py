@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from hashlib import file_digest, sha256
+from itertools import islice
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from codexmcp.core.storage import Record, damaged, decode
 LONG_CHARS = 1_000_000
 # Long texts lie near the top of a record. Looking through a million rows for one would cost more than it saves.
 _MAX_DEPTH, _MAX_MEMBERS = 6, 32
+_MOST_TRIED = 8
 Steps = list[str | int]
 
 
@@ -90,11 +92,13 @@ class LongTexts:
 
 
 def _link_to_copy(path: Path, digest: str) -> bool:
-    for copy in path.parent.glob(f"r*.{digest}.text"):
-        with suppress(OSError), copy.open("rb") as file:  # It was just pruned, or the file system has no links.
-            if file_digest(file, "sha256").hexdigest() == digest:
-                path.hardlink_to(copy)
-                return True
+    # A batch's folder may hold a copy for each of its items, so it is read only as far as the first few.
+    with suppress(OSError), os.scandir(path.parent) as entries:
+        for copy in islice((Path(entry) for entry in entries if entry.name.endswith(f".{digest}.text")), _MOST_TRIED):
+            with suppress(OSError), copy.open("rb") as file:  # It was just pruned, or the file system has no links.
+                if file_digest(file, "sha256").hexdigest() == digest:
+                    path.hardlink_to(copy)
+                    return True
     return False
 
 
@@ -112,8 +116,12 @@ def _without_long_texts(value: Any, steps: Steps, store: Callable[[str, Steps], 
 def files_by_run(folder: Path) -> dict[str, list[tuple[Path, int]]]:
     """Each with its share of the bytes that it takes."""
     found: dict[str, list[tuple[Path, int]]] = {}
-    for path in folder.glob("r*.text"):
+    for path in folder.glob("[rb]*.text"):
         with suppress(FileNotFoundError):
-            stat = path.stat()
-            found.setdefault(path.name.partition(".")[0], []).append((path, stat.st_size // max(1, stat.st_nlink)))
+            share = share_of(path.stat())
+            found.setdefault(path.name.partition(".")[0], []).append((path, share))
     return found
+
+
+def share_of(stat: os.stat_result) -> int:
+    return stat.st_size // max(1, stat.st_nlink)

@@ -3,7 +3,7 @@
 import ast
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from codexmcp.core.errors import UsageError
@@ -23,19 +23,23 @@ def schema_of(program: Program) -> dict[str, Any]:
     return {"type": "object", "properties": {}, "additionalProperties": False}
 
 
+def check_names(program: Program, names: Collection[str]) -> None:
+    require_parameters(program, schema := schema_of(program), names)
+    if missing := [name for name in schema.get("required", ()) if name not in names]:
+        raise UsageError(f"Missing argument: {', '.join(missing)}. {_usage(program)}")
+
+
 def check_arguments(program: Program, args: dict[str, Any]) -> None:
-    _require_parameters(program, schema := schema_of(program), args)
+    check_names(program, args)
     if not program.main:
         return
-    usage = _usage(program)
-    if missing := [name for name in schema.get("required", ()) if name not in args]:
-        raise UsageError(f"Missing argument: {', '.join(missing)}. {usage}")
+    schema = schema_of(program)
     try:
         errors = compile_schema(schema).errors(args) if args else []
     except ValueError as error:
         raise UsageError(f"The arguments are not valid JSON data: {error}.") from None
     if errors:
-        raise UsageError(f"Bad argument {'; '.join(describe(errors))}. {usage}")
+        raise UsageError(f"Bad argument {'; '.join(describe(errors))}. {_usage(program)}")
     for name in filter(args.get, bytes_parameters(schema)):
         try:
             b64decode(args[name], validate=True)
@@ -45,7 +49,7 @@ def check_arguments(program: Program, args: dict[str, Any]) -> None:
             ) from None
 
 
-def _require_parameters(program: Program, schema: dict[str, Any], names: Iterable[str]) -> None:
+def require_parameters(program: Program, schema: dict[str, Any], names: Iterable[str]) -> None:
     for name in names:
         if not program.main:
             raise UsageError(
@@ -71,7 +75,7 @@ def with_inputs(program: Program, args: dict[str, Any], inputs: Mapping[str, byt
     if inputs and not program.tree:  # Its parameters are unknown.
         raise UsageError(f"Line {program.problems[0].line}: {program.problems[0].message}")
     schema, args = schema_of(program), dict(args)
-    _require_parameters(program, schema, inputs)
+    require_parameters(program, schema, inputs)
     for name, data in inputs.items():
         if name in args:
             raise UsageError(f"The argument {name!r} is given twice.")
@@ -98,6 +102,18 @@ def parse_pairs(pairs: Iterable[str], schema: dict[str, Any]) -> dict[str, Any]:
         if key in args:
             raise UsageError(f"The argument {key!r} is given twice.")
         args[key] = _typed(key, text, properties.get(key))
+    return args
+
+
+def parse_cells(cells: Mapping[str, str], schema: dict[str, Any]) -> dict[str, Any]:
+    """A CSV row as arguments. An empty cell gives no argument, unless its parameter takes text."""
+    args = {}
+    for key, text in cells.items():
+        try:
+            args[key] = _typed(key, text, schema["properties"].get(key))
+        except UsageError:
+            if text.strip():
+                raise
     return args
 
 

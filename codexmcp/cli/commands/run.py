@@ -1,6 +1,5 @@
 """`codexmcp run`: a snippet with no chat, fit for cron."""
 
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -9,14 +8,13 @@ from codexmcp.cli.options import agent_option, json_option, runtime_options
 from codexmcp.cli.output import clean, say, write, write_json, write_value
 from codexmcp.cli.project import Project
 from codexmcp.cli.run_request import RunRequest, run_options
-from codexmcp.cli.running import invoke, show_notices
+from codexmcp.cli.running import invoke, lend_files_server, show_notices
 from codexmcp.core.errors import EXIT_CODES, CodexError, UsageError
 from codexmcp.core.events import Event, Printed, RunStarted
-from codexmcp.files_server.default import files_server
 from codexmcp.gate.caller import Session
+from codexmcp.runs.journal import is_batch
 from codexmcp.runs.result import RunResult
 from codexmcp.runtime import Invocation
-from codexmcp.store.library import is_bundled
 
 
 class _Run(click.Command):
@@ -32,11 +30,20 @@ class _Run(click.Command):
 
 @click.command(cls=_Run)
 @run_options
+@click.option("--each", metavar="FILE", help="Run it once for each JSON line or CSV row; - is stdin.")
+@click.option("--jobs", metavar="N", type=click.IntRange(1), help="How many items run at once.  [default: 1]")
 @json_option
 @agent_option()
 @runtime_options
 def run(
-    as_json: bool, agent: str | None, config: str | None, allow: tuple[str, ...], no_confirmations: bool, **asked: Any
+    each: str | None,
+    jobs: int | None,
+    as_json: bool,
+    agent: str | None,
+    config: str | None,
+    allow: tuple[str, ...],
+    no_confirmations: bool,
+    **asked: Any,
 ) -> None:
     """Run a stored snippet, a .py file, or code from stdin. KEY=VALUE arguments go to its `main`.
 
@@ -62,8 +69,15 @@ def run(
     own_runs: set[str] = set()  # What another agent's snippets print is not this one's output.
     try:
         project = Project(config, allow, no_confirmations)
+        if each is not None or is_batch(asked["resume"]):
+            from codexmcp.cli.batch import run_batch
+
+            click.get_current_context().exit(run_batch(project, agent, each, jobs, **asked))
+        if jobs:
+            raise UsageError("--jobs goes with --each, or with --resume and the id of a batch.")
         request = RunRequest(project.library, project.settings.home, **asked, has_stdin=True)
-        _lend_files_server(project, request)
+        calls = request.history.calls.values() if request.history else ()
+        lend_files_server(project, request.name, request.code, (c["server"][1] for c in calls if c.get("server")))
         result = invoke(project, job, emit)
     except CodexError as error:
         result = RunResult.refused(error)
@@ -78,13 +92,3 @@ def run(
     for line in request.report(result) if request else [f"Error: {result.error}"]:
         say(line)
     click.get_current_context().exit(result.exception.exit_code if result.exception else EXIT_CODES[result.status])
-
-
-def _lend_files_server(project: Project, request: RunRequest) -> None:
-    """A bundled snippet that the user runs by name works beside any other servers. So does a run that began with it."""
-    settings, history, name = project.settings, request.history, request.name
-    files = files_server(settings)
-    servers = (call["server"] for call in history.calls.values() if call.get("server")) if history else ()
-    was_used = any(files.has_fingerprint(fingerprint) for _, fingerprint in servers)
-    if "files" not in settings.servers and (was_used or (name and is_bundled(name, request.code))):
-        project.settings = replace(settings, servers={**settings.servers, "files": files})

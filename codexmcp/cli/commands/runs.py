@@ -1,5 +1,7 @@
 """`codexmcp runs`: the journals of past runs."""
 
+from typing import Any
+
 import click
 
 from codexmcp.cli.options import json_option
@@ -7,7 +9,7 @@ from codexmcp.cli.output import local_time, write, write_json, write_listing
 from codexmcp.config.paths import Locations
 from codexmcp.core.secrets import Secrets
 from codexmcp.core.text import as_text, compact_json, shorten
-from codexmcp.runs.journal import Journals
+from codexmcp.runs.journal import Journals, is_batch
 
 
 @click.group()
@@ -25,15 +27,29 @@ def _journals() -> Journals:
 def list_runs(limit: int, as_json: bool) -> None:
     """List the latest runs."""
     rows = ({**row, "time": local_time(row["time"])} for row in _journals().summaries(limit))
-    write_listing(rows, ("name", "time", "status", "snippet"), as_json, "Nothing has been run yet.")
+    if not as_json:
+        rows = ({**row, "batch": _batch_note(row)} for row in rows)
+    write_listing(rows, ("name", "time", "status", "snippet", "batch"), as_json, "Nothing has been run yet.")
+
+
+def _batch_note(row: dict[str, Any]) -> str:
+    if "items" in row:
+        return f"batch: {row['completed']:,} of {row['items']:,} completed"
+    return "batch" if is_batch(row["name"]) else ""
 
 
 @runs.command()
 @click.argument("run")
 @json_option
 def show(run: str, as_json: bool) -> None:
-    """Show a run's code, arguments, calls and result. --json gives them whole."""
+    """Show a run's code, arguments, calls and result. --json gives them whole.
+
+    For a batch, show its totals and the items that failed.
+    """
     journals = _journals()
+    if is_batch(run):
+        _show_batch(journals, run, as_json)
+        return
     history = journals.read(run)
     latest = history.attempts[-1]
     shown = {
@@ -64,3 +80,28 @@ def show(run: str, as_json: bool) -> None:
         what += f"  (call {call['retries']} again)" if call.get("retries") else ""
         lines.append(f"{call['call']:>4}  {call['outcome']:<9} {'write' if call.get('writes') else '':<5}  {what}")
     write("\n".join(lines).rstrip() + "\n")
+
+
+def _show_batch(journals: Journals, name: str, as_json: bool) -> None:
+    from codexmcp.runs.batches.journal import BatchHistory
+
+    batch = BatchHistory.read(journals, name)
+    job = batch.job
+    shown = {
+        "snippet": job.name,
+        "status": batch.status or journals.status_without_end(name),
+        "time": local_time(batch.latest["time"]),
+        "folder": batch.header["folder"],
+        "agent": job.agent,
+        "dry_run": job.dry_run,
+        "args": job.args,
+    }
+    if as_json:
+        failures = [outcome.to_json() for outcome in batch.failures()]
+        write_json({"name": name, **shown, **batch.totals.to_json(), "code": job.code, "failures": failures})
+        return
+    facts = {"batch": name, **shown, "items": str(batch.totals)}
+    write("".join(f"{key}: {shorten(as_text(value), 300)}\n" for key, value in facts.items() if value))
+    write(f"\n{job.code.rstrip()}\n" + "\n" * bool(batch.totals.failed))
+    for outcome in batch.failures():
+        write(f"{outcome.item:>6}  {outcome.status:<8}  {outcome.run or '-'}  {shorten(outcome.error or '', 200)}\n")

@@ -1,0 +1,1 @@
+"""One run of a snippet for each row of a file."""
