@@ -20,6 +20,7 @@ SECTIONS = (
     "search",
     "memory",
     "growth",
+    "batches",
     "tokens",
     "language",
     "libraries",
@@ -37,13 +38,14 @@ def parse_arguments():
     parser.add_argument("--install", action="store_true", help="first install the rivals there (needs uv)")
     parser.add_argument("--data", type=folder, metavar="DIR", help="holds the public catalogs, searches and programs")
     parser.add_argument("--rounds", type=int, default=3, help="how often a slow job is timed (default: 3)")
+    parser.add_argument("--items", type=int, default=5000, help="the size of a batch (default: 5000)")
     options = parser.parse_args()
     if unknown := [name for name in options.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
     if options.install and not options.rivals:
         parser.error("--install needs --rivals DIR")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(options.rounds, options.items) < 1:
+        parser.error("--rounds and --items must be at least 1")
     return options
 
 
@@ -53,7 +55,7 @@ def main():
     if options.install:
         rivals.install(options.rivals)
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, CPython {platform.python_version()}")
-    with Bench(options.rivals, options.data, options.rounds) as bench:
+    with Bench(options.rivals, options.data, options.rounds, options.items) as bench:
         for name in options.sections or SECTIONS:
             import_module(f"benchmarks.{name}").run(bench)
     print(f"\n{bench.report.summary()} The run took {time.monotonic() - started:.0f} s.")

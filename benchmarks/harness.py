@@ -72,9 +72,9 @@ def in_turns(jobs, rounds):
 
 
 class Bench(ExitStack):
-    def __init__(self, rivals, data, rounds):
+    def __init__(self, rivals, data, rounds, items):
         super().__init__()
-        self.rivals, self.rounds, self.report = rivals, rounds, Report()
+        self.rivals, self.rounds, self.items, self.report = rivals, rounds, items, Report()
         self._data = data
         self.model = self.enter_context(ScriptedModel())
 
