@@ -30,9 +30,8 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, project):
 
 def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    requirements = (
-        project["dependencies"] + project["optional-dependencies"]["llm"] + project["optional-dependencies"]["search"]
-    )
+    extras = project["optional-dependencies"]
+    requirements = project["dependencies"] + extras["llm"] + extras["ray"] + extras["search"]
     declared = {canonicalize_name(Requirement(line).name) for line in requirements}
     nodes = [node for path in (ROOT / "codexmcp").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
     modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}

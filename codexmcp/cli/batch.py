@@ -1,8 +1,10 @@
 """`codexmcp run --each` and `--resume BATCH`: from typed words to a batch, and from its end to an exit code."""
 
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import click
@@ -34,6 +36,7 @@ def run_batch(
     agent: str | None,
     each: str | None,
     jobs: int | None,
+    ray: str | None,
     *,
     words: Sequence[str],
     json_args: str | None,
@@ -59,18 +62,25 @@ def run_batch(
     invocation = invocation_of(project, view.emit, TerminalAsker(view.paused))
     context = invocation.context(agent, Session(is_job=not dry_run))
     read = None if each is None else partial(read_rows, None if each == "-" else each)
-    journals = invocation.journals
-    # Outside the event loop, where Ctrl-C ends a wait for a pipe.
-    batch = open_batch(journals, project.settings, context.scope, snippet, args, read, resume=resume, dry_run=dry_run)
-    with closing(batch):
+    journals, settings = invocation.journals, project.settings
+    # All of this is outside the event loop, where Ctrl-C ends a wait for a pipe or for a cluster.
+    with ExitStack() as stack:
+        cpus = 1 if ray is None else stack.enter_context(_cluster().connected(ray))
+        batch = open_batch(journals, settings, context.scope, snippet, args, read, resume=resume, dry_run=dry_run)
+        stack.callback(batch.close)
         if snippet and not dry_run:
             invocation.library.mark_in_use(snippet)
-        engine = Engine(batch, invocation.runner, context)
+        engine, at_once = Engine(batch, invocation.runner, context), max(1, min(jobs or cpus, batch.totals.left))
         say(f"Batch {batch.id}: {batch.totals.left:,} to {'preview' if dry_run else 'run'}.")
 
         async def job(_: Invocation) -> None:
-            with view.progress(batch.totals):
-                await engine.run(ItemRunner(invocation.runner, journals, batch.id, batch.job).run, jobs or 1)
+            async with (
+                nullcontext(ItemRunner(invocation.runner, journals, batch.id, batch.job).run)
+                if ray is None
+                else _cluster().workers_for(batch.id, settings, project.config, context, at_once, cpus)
+            ) as run_item:
+                with view.progress(batch.totals):
+                    await engine.run(run_item, at_once)
 
         with suppress(click.Abort):
             carry_out(invocation, job)
@@ -79,6 +89,14 @@ def run_batch(
     lost = f"Batch {batch.id} went on all the same, and its writes stand: `codexmcp runs show {batch.id}`."
     click.get_current_context().ensure_object(list).append(lost)
     return engine.stopped_by.exit_code if engine.stopped_by else EXIT_CODES[engine.status]
+
+
+def _cluster() -> ModuleType:
+    if not find_spec("ray"):
+        raise UsageError("--ray needs the ray extra, on Python 3.14. In codexmcp's folder, run: pip install '.[ray]'")
+    from codexmcp.cluster import driver
+
+    return driver
 
 
 def _refuse(for_one_run: dict[str, Any], resume: str | None) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from codexmcp.cli.output import say, write
+from codexmcp.cli.output import say
 from codexmcp.cli.terminal.filters import Holder
 from codexmcp.core.events import Event, Notice
 from codexmcp.core.text import printable
@@ -27,6 +27,7 @@ class BatchView:
     def __init__(self) -> None:
         self.warned = 0
         """How many items had warnings."""
+        self._stdout = sys.stdout  # Under Ray, sys.stdout leads to stderr.
         self._holder = Holder(self._show)
         self.emit = self._holder.emit
         self._bar: Progress | None = None
@@ -81,10 +82,11 @@ class BatchView:
 
     def _show_item(self, outcome: Outcome) -> None:
         line = json.dumps(outcome.to_json(), ensure_ascii=False)
-        if sys.stdout.isatty():
+        if self._stdout.isatty():
             self._erase_bar()
         # Some readers break lines at U+2028, and JSON's own escapes are the ones that keep it JSON.
-        write(f"{line if printable(line) == line else json.dumps(outcome.to_json())}\n")
+        self._stdout.buffer.write(f"{line if printable(line) == line else json.dumps(outcome.to_json())}\n".encode())
+        self._stdout.buffer.flush()
         self.warned += bool(outcome.warnings)
         if outcome.error and len(self._errors) < _MOST_FAILURES_SAID and outcome.error not in self._errors:
             self._errors.add(outcome.error)

@@ -1,4 +1,5 @@
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,11 @@ def test_bad_usage_is_one_line_and_leaves_no_batch(words, says, home):
     each("a")
     done = codexmcp("run", *words, code=2)
     assert says in done.err and done.err.count("\n") == 1 and not list(home.glob("runs/*"))
+
+
+@pytest.mark.skipif(find_spec("ray") is not None, reason="the ray extra is installed")
+def test_a_missing_ray_extra_is_named():
+    assert "pip install '.[ray]'" in codexmcp(*each("a"), "--ray", "local", code=2).err
 
 
 def test_the_example_in_the_manual(project):

@@ -31,13 +31,17 @@ class _Run(click.Command):
 @click.command(cls=_Run)
 @run_options
 @click.option("--each", metavar="FILE", help="Run it once for each JSON line or CSV row; - is stdin.")
-@click.option("--jobs", metavar="N", type=click.IntRange(1), help="How many items run at once.  [default: 1]")
+@click.option(
+    "--jobs", metavar="N", type=click.IntRange(1), help="How many items run at once.  [default: 1, or on Ray its CPUs]"
+)
+@click.option("--ray", metavar="ADDRESS", help="Run the items on this Ray cluster; local starts one.")
 @json_option
 @agent_option()
 @runtime_options
 def run(
     each: str | None,
     jobs: int | None,
+    ray: str | None,
     as_json: bool,
     agent: str | None,
     config: str | None,
@@ -72,9 +76,11 @@ def run(
         if each is not None or is_batch(asked["resume"]):
             from codexmcp.cli.batch import run_batch
 
-            click.get_current_context().exit(run_batch(project, agent, each, jobs, **asked))
-        if jobs:
-            raise UsageError("--jobs goes with --each, or with --resume and the id of a batch.")
+            click.get_current_context().exit(run_batch(project, agent, each, jobs, ray, **asked))
+        if jobs or ray is not None:
+            raise UsageError(
+                f"{'--jobs' if jobs else '--ray'} goes with --each, or with --resume and the id of a batch."
+            )
         request = RunRequest(project.library, project.settings.home, **asked, has_stdin=True)
         calls = request.history.calls.values() if request.history else ()
         lend_files_server(project, request.name, request.code, (c["server"][1] for c in calls if c.get("server")))

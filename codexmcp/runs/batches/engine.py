@@ -114,7 +114,7 @@ class Engine:
         if self.status != "cancelled":
             if self.stopped_by:
                 self.status = self.stopped_by.status
-            elif totals.failed == totals.statuses["declined"]:
+            elif not totals.left and totals.failed == totals.statuses["declined"]:
                 self.status = "declined" if totals.failed else "completed"
         try:
             self._batch.end(self.status)
