@@ -17,6 +17,7 @@ from codexmcp.core.text import compact_json
 from codexmcp.gate.inputs import read_input
 from codexmcp.gate.presentation import Presented
 from codexmcp.gate.proposal import Write
+from codexmcp.runs.claims import OverlapError
 from codexmcp.runs.context import Context
 from codexmcp.runs.decisions import Resume, UndecidedError, numbers_in
 from codexmcp.runs.journal import Journals
@@ -87,7 +88,7 @@ class RunRequest:
         is_named = bool(words) and not (resume and "=" in words[0])
         if not is_named and not resume:
             raise UsageError("Name a snippet, a .py file, or - for stdin. `codexmcp snippets list` shows the snippets.")
-        files = _input_files(inputs, has_stdin=has_stdin and "-" not in words[:1])
+        files = input_files(inputs, has_stdin=has_stdin and "-" not in words[:1])
         self._snippet = find_snippet(library, words[0]) if is_named else None
         self.name: str | None = self._snippet.name if self._snippet else latest["name"]
         self.code: str = self._snippet.code if self._snippet else latest["code"]
@@ -155,7 +156,7 @@ def given_arguments(pairs: Sequence[str], json_args: str | None, schema: dict[st
     return whole | typed
 
 
-def _input_files(pairs: Sequence[str], *, has_stdin: bool) -> dict[str, str | None]:
+def input_files(pairs: Sequence[str], *, has_stdin: bool) -> dict[str, str | None]:
     """By parameter, with None for stdin. Shells leave the ~ in KEY=~/FILE as it is."""
     files = parse_pairs(pairs, {})
     if list(files.values()).count("-") > has_stdin:
@@ -180,7 +181,7 @@ def _aftermath(result: RunResult, *, dry_run: bool) -> list[str]:
     if not result.error:
         return unfinished_writes(result) + notes
     notes = side_effects(result) + notes
-    if result.run is None or isinstance(result.exception, UndecidedError):
+    if result.run is None or isinstance(result.exception, UndecidedError | OverlapError):
         return notes
     if isinstance(result.exception, NeedsSkippedValue) and not dry_run:
         how = "Give code that makes the same calls and does without that result"

@@ -12,6 +12,10 @@ State = dict[str, Any]
 _POLL_SECONDS = 0.02
 
 
+class OverlapError(CodexError):
+    """The other run is doing the work, so this one is not to be resumed."""
+
+
 class Claims:
     """Those of one run, through all its attempts. Release them when it ends."""
 
@@ -20,13 +24,13 @@ class Claims:
         self._run = run
         self._locks: dict[str | None, JobLock] = {}
         """On each state by name, and under None on the job."""
-        self._overlap: CodexError | None = None
+        self._overlap: OverlapError | None = None
 
     def claim_job(self, name: str, arguments: str) -> None:
         """If it is taken, this run may read and never write: what it reads may be from before the other's writes."""
         lock = self._locks[None] = self._jobs.lock(name, arguments)
         if other := lock.try_for(self._run):
-            self._overlap = CodexError(
+            self._overlap = OverlapError(
                 f"Run {other} of {name!r} was under way, in this folder and with the same arguments, when this one "
                 f"began. So this one has made no write. See `codexmcp runs show {other}`."
             )
