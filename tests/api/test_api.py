@@ -268,7 +268,8 @@ async def test_an_async_chat_streams(model):
     model.script("One two.", refusal("Down"))
     async with AsyncCodexMCP() as mcp:
         chat = mcp.chat()
-        assert [event.type async for event in chat.stream("Count.")] == ["turn_started", "text", "text", "turn_ended"]
+        types = [event.type async for event in chat.stream("Count.")]
+        assert types == ["turn_started", "request_started", "text", "text", "request_ended", "turn_ended"]
         assert chat.usage.requests == 1
         with pytest.raises(ModelError):
             [event async for event in chat.stream("More.")]

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, get_origin
 
@@ -57,7 +57,7 @@ class Commands:
             "/save": _Command("NAME", "Keep the last snippet, and print its line for cron.", self._save, ("--alone",)),
             "/agents": _Command("", "List the agents that this chat reaches.", self._agents),
             "/model": _Command("[NAME]", "Show or change the model.", self._model),
-            "/usage": _Command("", "Show the tokens used so far.", self._usage),
+            "/usage": _Command("", "Show the tokens used so far, and their cost.", self._usage),
             "/clear": _Command("", "Make the model forget the conversation.", self._clear),
             "/quit": _Command("", "Leave. So do exit and Ctrl-D.", self._quit),
         }
@@ -108,7 +108,8 @@ class Commands:
     def _context(self) -> Context:
         """The orchestrator has no servers of its own, so there a command works as `codexmcp run` would."""
         agent = DEFAULT_AGENT if self._chat.agent == ORCHESTRATOR else self._chat.agent
-        return self._invocation.context(agent, self._chat.context.session)
+        context = self._invocation.context(agent, self._chat.context.session)
+        return replace(context, tally=self._chat.context.tally)
 
     async def _help(self, _: str) -> None:
         self._view.table([(f"{name} {command.usage}", command.about) for name, command in self._all.items()])
