@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from math import inf
 from typing import Any
 
 from codexmcp.cli.terminal.wording import usage_line
@@ -25,14 +24,19 @@ class RunTree:
         self._with_prompts = with_prompts
         self._children: dict[int, list[int]] = defaultdict(list)
         self._requests: dict[int, list[Record]] = defaultdict(list)
+        self._places: dict[int, float] = {}
+        latest = ROOT
         for number, step in history.steps.items():
+            latest = max(latest, number)
+            # A step that is no call stands after the calls that had begun before it.
+            self._places[number] = number if number > ROOT else latest + 0.5
             if number != ROOT:
                 self._children[step["under"] if step.get("under") in history.steps else ROOT].append(number)
         for request in history.requests:
             self._requests[request["call"]].append(request)
 
     def lines(self, under: int = ROOT, depth: int = 0) -> Iterator[str]:
-        for number in sorted(self._children[under], key=self._first_call):
+        for number in sorted(self._children[under], key=self._places.__getitem__):
             step, children = self._history.steps[number], self._children[number]
             # A call_llm that made one request is that request.
             if number < ROOT and len(children) == 1 and is_model_request(self._history.steps[children[0]]):
@@ -65,9 +69,6 @@ class RunTree:
                 *prompt, reply = messages_of(self._history, request) or [{}]
                 for message in (*prompt, reply | {"role": "reply"}):
                     yield from _message_lines(message)
-
-    def _first_call(self, number: int) -> float:
-        return number if number > ROOT else min(map(self._first_call, self._children[number]), default=inf)
 
     def _usage(self, number: int) -> Usage:
         own = (Usage(**request["usage"]) for request in self._requests[number])

@@ -132,6 +132,28 @@ def test_the_rate_of_writes_is_the_whole_batchs_and_ctrl_c_ends_it(cluster, ledg
     assert driver.returncode == 130 and "1 of 2 completed, 1 left" in err and len(ledger.lines) == 2
 
 
+def test_a_cap_is_the_whole_batchs(configure):
+    configure(mcpServers={}, llm={"prices": {"*": {"input": 100, "cached": 50, "output": 200}}})
+    # The model has to be inside the namespace too.
+    beside_model = f"""
+import os, subprocess, sys
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+from support.model import ScriptedModel
+with ScriptedModel() as model:
+    model.respond = "Hi"
+    code = subprocess.call(sys.argv[1:], env=os.environ | {{"OPENAI_BASE_URL": model.url}})
+print(f"The model had {{len(model.requests)}}.", file=sys.stderr)
+sys.exit(code)
+"""
+    words = *each(*"abcdefghijkl", code="def main(line):\n    return call_llm(line)"), "--limit", "max_cost=0.05"
+    command = [*ISOLATED, sys.executable, "-c", beside_model, *COMMAND]
+    with started(*words, "--jobs", "2", "--ray", "local", command=command) as process:
+        out, err = process.communicate()
+    made = column(out, "status").count("completed")
+    assert process.returncode == 3 and made in (5, 6), err
+    assert f"{made} requests · $0.0{made}0" in err and f"The model had {made}." in err
+
+
 def test_a_node_with_another_definition_runs_nothing(cluster, ledger, monkeypatch):
     ledger.configure({"env": {"REALM": "${REALM:-staging}"}})
     monkeypatch.setenv("REALM", "production")

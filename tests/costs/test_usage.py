@@ -1,11 +1,13 @@
 """What runs and turns are said to have cost, and the caps on that."""
 
+import json
 import subprocess
 import sys
 import threading
 
 import pytest
 from support.model import Stream, Truncated, call, chunk, refusal
+from support.pages import examples
 from support.runtimes import Rig
 
 from codexmcp import AsyncCodexMCP, Usage, UsageError
@@ -164,3 +166,11 @@ except ToolError as error:
 def test_an_unknown_limit_is_refused():
     with pytest.raises(UsageError, match="Did you mean 'max_cost'"):
         AsyncCodexMCP(limits={"max_costs": 1})
+
+
+def test_the_manuals_prices_hold_and_a_cap_on_tokens_is_no_secret(configure, monkeypatch):
+    configure(**json.loads(examples("costs.md", "json")[0]))
+    monkeypatch.setenv("CODEXMCP_MAX_TOKENS", "123456789")
+    settings, usage = load_settings(), Usage(1, 2_000_000, 1_000_000, 1_000_000)
+    assert [Prices(settings.llm).priced(name, usage).cost for name in ("qwen3:32b", "other")] == [0.52, 0]
+    assert settings.limits.max_tokens == 123456789 and settings.masker.mask("123456789") == "123456789"
