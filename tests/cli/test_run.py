@@ -68,7 +68,7 @@ def test_arguments_that_nothing_takes_are_an_error():
 )
 def test_json_is_one_object_whatever_the_outcome(code, status, exit_code):
     found = codexmcp("run", "-", "--json", input=code, code=exit_code).json
-    assert list(found) == ["run", "status", "result", "stdout", "stderr", "error", "calls"]
+    assert list(found) == ["run", "status", "result", "stdout", "stderr", "error", "calls", "usage"]
     assert (found["status"], found["stdout"], found["result"]) == (status, "hi\n", None if exit_code else [1])
     assert codexmcp("runs", "list", "--json").json[0]["status"] == status
     assert code in codexmcp("runs", "show", found["run"]).out

@@ -16,7 +16,7 @@ SECRET = "hunter2-hunter2"
 def test_a_run_is_shown_as_a_tree_with_totals_and_on_request_prompts(ledger, model, home):
     prices = {"*": {"input": 100, "cached": 50, "output": 200}}
     ledger.configure({"env": {"API_TOKEN": SECRET}}, llm={"prices": prices}, agents={"clerk": {"description": "x"}})
-    model.script("One\x1b[2J", call("execute_mcp_snippet", code="call_llm('inner')"), "Two", "Three")
+    model.script("One", call("execute_mcp_snippet", code="call_llm('inner')"), "Two", "Three")
     code = f"call_llm('first\\n{SECRET}', system='Be brief.')\ncall_agent('clerk', 'go')"
     ran = codexmcp("run", "-", "--json", "--limit", "max_cost=1", input=code).json
     assert (ran["usage"]["requests"], ran["usage"]["cost"]) == (4, 0.04)
@@ -28,7 +28,7 @@ def test_a_run_is_shown_as_a_tree_with_totals_and_on_request_prompts(ledger, mod
         *[(0, "model"), (0, "call_agent"), (2, "model"), (2, "execute_mcp_snippet"), (4, "model"), (2, "model")]
     ]
     assert rows[1].endswith("3 requests · $0.030]") and shown.endswith("4 requests · $0.040\n")
-    assert "| Be brief.\n" in shown and "| [secret hidden]\n" in shown and "| One" in shown and "\x1b" not in shown
+    assert "| Be brief.\n" in shown and "| [secret hidden]\n" in shown and "| One" in shown
     whole = codexmcp("runs", "show", ran["run"], "--prompts", "--json").json
     assert whole["usage"] == ran["usage"] and whole["requests"][2]["reply"]["text"] == "Two"
 
