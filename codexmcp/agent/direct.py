@@ -32,6 +32,8 @@ def direct_actions(gate: Gate, tools: Iterable[Tool]) -> dict[str, Action]:
             ToolStep.under(context.step, name, arguments) if context.step else nullcontext(NO_JOURNAL) as journal
         ):
             result = await gate.call(context, name, arguments, journal, raw=True)
+        if isinstance(journal, ToolStep) and journal.past and journal.past.is_left_out:
+            return Observation("The user left this call out, so it was not made. Do not try it again.", value=SKIPPED)
         if result is SKIPPED:
             return Observation("The call was skipped, so it has no result. Go on as if it had worked.", value=SKIPPED)
         seen = observe(context, value_of(result, context.session.media))

@@ -59,6 +59,8 @@ class ConsentOptions(TypedDict, total=False):
     """Consent for this run or turn alone, besides the object's."""
     consent: ConsentCallback | None
     """Is asked in place of the object's."""
+    review: ReviewCallback | None
+    """Is given all the writes that are left, when `consent` answers "review"."""
 
 
 class RunOptions(ConsentOptions, total=False):
@@ -69,8 +71,6 @@ class RunOptions(ConsentOptions, total=False):
     """The id of a dry run whose writes to make."""
     replay: StrPath | None
     """The id of a run, or the path of its export, to test the code against."""
-    review: ReviewCallback | None
-    """Is given all the writes that are left, when `consent` answers "review"."""
     resume: str | None
     """The id of a run to continue."""
     retry: Iterable[int]
@@ -272,7 +272,9 @@ class AsyncChat:
                 raise UsageError("This chat is closed. Start another.")
             attached = await to_thread.run_sync(_attached, options) if options else []
             self._chat.context.session.allow = allowed(options.get("allow") or ())
-            self._chat.context = self._owner._callbacks.bind(self._chat.context, on_event, options.get("consent"))
+            self._chat.context = self._owner._callbacks.bind(
+                self._chat.context, on_event, options.get("consent"), options.get("review")
+            )
             result = await self._owner._do(lambda: self._chat.send(prompt, attached))
         if check and result.exception:
             raise result.exception

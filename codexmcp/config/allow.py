@@ -59,6 +59,8 @@ def conditions(text: str) -> Conditions:
 def parse(text: str) -> Allowance:
     """A tool's name may hold colons, so it is the first = outside brackets that marks a condition."""
     if not (sign := re.search(r"(?<!\[)=", text)):
+        if re.search(r":.*(/\*|\*\*)", text):  # A pattern without its key, which would match no tool.
+            raise UsageError(f"Cannot allow {shorten(text, 200)!r}. {_FORMS}")
         return Allowance(text)
     (tool, _, key), rest = text[: sign.start()].rpartition(":"), text[sign.end() :]
     try:

@@ -12,7 +12,7 @@ from codexmcp.gate.budget import Budget
 from codexmcp.gate.proposal import Originals, Review
 from codexmcp.servers.tool import Elicit, Elicitation
 
-Choice = Literal["once", "review", "run", "chat", "always", "rule", "read_only", "retry", "skip", "no"]
+Choice = Literal["once", "review", "run", "chat", "always", "rule", "read_only", "retry", "skip", "anyway", "no"]
 
 
 @dataclass(frozen=True)

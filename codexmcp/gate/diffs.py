@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import takewhile
 
-Edits = frozenset[tuple[str, str]]
-"""Each is words that went, and the words in their place."""
+Edits = Counter[tuple[str, str]]
+"""Words that went and the words in their place, with how often."""
 Block = tuple[range, range]
 """Some old items, and the new ones in their place."""
 
@@ -35,16 +35,17 @@ class Diff:
 
     def edits(self) -> Edits | None:
         """All that differs, if that is a few short replacements."""
-        found: set[tuple[str, str]] = set()
+        found: Edits = Counter()
         for gone, come in self._blocks:
             old, new = self._old[gone.start : gone.stop], self._new[come.start : come.stop]
             pairs = zip(old, new, strict=True) if len(old) == len(new) else [("".join(old), "".join(new))]
             for before, after in (map(_words, pair) for pair in pairs):
                 for went, came in _differences(before, after):
-                    found.add(edit := ("".join(before[went.start : went.stop]), "".join(after[came.start : came.stop])))
+                    edit = "".join(before[went.start : went.stop]), "".join(after[came.start : came.stop])
+                    found[edit] += 1
                     if len(found) > _MOST_EDITS or max(map(len, edit)) > _EDIT_CHARS:
                         return None
-        return frozenset(found)
+        return found
 
 
 def lines_of(text: str) -> list[str]:

@@ -15,6 +15,8 @@ from codexmcp.core.text import compact_json, printable, shorten
 from codexmcp.gate.diffs import Diff, Edits, lines_of
 from codexmcp.gate.proposal import Original, Place, Write
 
+Replacements = frozenset[tuple[str, str]]
+
 _LONG_CHARS = 120
 _LABEL_CHARS = 200
 
@@ -48,7 +50,7 @@ class _Field:
 
     @property
     def brief(self) -> str:
-        if self.diff:
+        if self.diff and self.original and self.original.is_whole:
             return f"+{self.diff.added:,} -{self.diff.removed:,}"
         return f"{self.name}: {_size(self.value)}" if self.is_long else f"{self.name}: {_quoted(self.value)}"
 
@@ -56,9 +58,15 @@ class _Field:
         if not self.is_long:
             return [Line("", self.brief)]
         if self.original and self.diff:
-            what = f"{self.brief} lines against" if self.diff.added or self.diff.removed else "the same as"
+            what = (
+                f"+{self.diff.added:,} -{self.diff.removed:,} lines against"
+                if self.diff.added or self.diff.removed
+                else "the same as"
+            )
             heading = f"{self.name}: {what} what {printable(self.original.source)} read"
             lines = list(self.diff.lines(context))
+            if not self.original.is_whole:
+                lines.insert(0, ("⋯", "if that read gave only a part, this may overwrite the rest too"))
             # In a long line, the change is hard to find.
             edits = any(sign == "+" and len(text) > _LONG_CHARS for sign, text in lines) and self.diff.edits()
             return [Line("", f"{heading}: {_edits(edits)}" if edits else heading), *_signed(lines)]
@@ -112,8 +120,9 @@ class Group:
 
 
 def grouped(writes: Sequence[Presented]) -> list[Group]:
-    def kind(write: Presented) -> tuple[str, tuple[str, ...], Edits | None]:
-        return write.tool, tuple(field.name for field in write.fields), write.edits
+    def kind(write: Presented) -> tuple[str, tuple[str, ...], Replacements | None]:
+        edits = None if write.edits is None else frozenset(write.edits)
+        return write.tool, tuple(field.name for field in write.fields), edits
 
     counts, groups = Counter(map(kind, writes)), defaultdict(list)
     for write in writes:
@@ -122,7 +131,7 @@ def grouped(writes: Sequence[Presented]) -> list[Group]:
     return [_group(members, names, edits) for (_, names, edits), members in groups.items()]
 
 
-def _group(writes: list[Presented], names: tuple[str, ...], edits: Edits | None) -> Group:
+def _group(writes: list[Presented], names: tuple[str, ...], edits: Replacements | None) -> Group:
     """`names` are those of the fields that all of them have, and `edits` the changes that all of them make."""
     heading = [f"{len(writes):,} × {writes[0].tool}"]
     columns = [[write.fields[index] for write in writes] for index in range(len(names))]
@@ -134,7 +143,7 @@ def _group(writes: list[Presented], names: tuple[str, ...], edits: Edits | None)
     if edits is None:
         rows = {
             write.call: [field.brief for at, field in enumerate(write.fields) if at not in same]
-            + ([_edits(write.edits)] if write.edits is not None else [])
+            + ([_edits(write.edits), *_times(write)] if write.edits is not None else [])
             for write in writes
         }
     else:  # The first argument that differs says which is which, so that many fit on a screen.
@@ -142,11 +151,15 @@ def _group(writes: list[Presented], names: tuple[str, ...], edits: Edits | None)
         differing.sort(key=lambda at: len(columns[at][0].brief) > 64)  # Not a digest, if there is another.
         if others := ", ".join(names[at] for at in differing[1:]):
             heading.append(f"not shown here: {others}")
-        rows = {write.call: [_bare(write.fields[at].value) for at in differing[:1]] for write in writes}
+        rows = {write.call: [_bare(write.fields[at].value) for at in differing[:1]] + _times(write) for write in writes}
     return Group(heading, {call: _cut("  ".join(row)) for call, row in rows.items()})
 
 
-def _edits(edits: Edits) -> str:
+def _times(write: Presented) -> list[str]:
+    return [f"×{write.edits.total():,}"] if write.edits and write.edits.total() > len(write.edits) else []
+
+
+def _edits(edits: Edits | Replacements) -> str:
     return ", ".join(f"{_quoted(old)} → {_quoted(new)}" for old, new in sorted(edits)) or "no change"
 
 

@@ -20,7 +20,7 @@ from codexmcp.runs.decisions import Decider, Resume
 from codexmcp.runs.exact_replay import ExactReplay, TestReplay
 from codexmcp.runs.history import Entry, History
 from codexmcp.runs.journal import VERSION, JournalFile
-from codexmcp.runs.plan import Approvals, Pauses
+from codexmcp.runs.plan import Approvals, Loops, Pauses
 from codexmcp.runs.replay import Replay
 from codexmcp.runs.result import RunResult
 from codexmcp.runs.stale_reads import Access, Rereader, take_snapshot
@@ -55,6 +55,7 @@ class Attempt:
         self.replay: Replay | None = None
         self.approvals: Approvals | None = None
         self.pauses = Pauses() if dry_run else None
+        self.loops = Loops() if dry_run else None
         self.wanted_tools: set[str] = set()
         """Those that it has come to write with."""
         self.calls: dict[int, dict[str, Any]] = {}
@@ -104,7 +105,7 @@ class Attempt:
     def left_out(self) -> list[int]:
         """The writes that a preview showed and that a person did not want."""
         entries = self.replay.entries if self.replay else {}
-        return [n for n in sorted(self.calls) if n in entries and entries[n].record.get("planned") is False]
+        return [n for n in sorted(self.calls) if n in entries and entries[n].is_left_out]
 
     def take_over(self, earlier: Attempt) -> None:
         """After a review, what the earlier attempt said is not said again."""
@@ -127,7 +128,9 @@ class Attempt:
             self.pauses = Pauses()
         if resume.applies and not self.outer:
             shown = (call for call in history.calls.values() if call.get("planned") and call["outcome"] != "ok")
-            self.approvals = Approvals(((call["tool"], call["arguments"]) for call in shown), is_exclusive=True)
+            self.approvals = Approvals(
+                ((call["tool"], call["arguments"]) for call in shown), entries.values(), covers_all=True
+            )
         failed_alone = history.end.get("status") == "failed" and not any(
             e.failed and e.seen == inf for e in entries.values()
         )

@@ -64,6 +64,11 @@ class Decider:
 
     async def ask(self, tool: str, arguments: Any, why: str, numbers: Iterable[int], **effects: str) -> Choice:
         """`effects` says what retrying or skipping the numbered calls would do."""
+        choices: tuple[Choice, ...] = ("retry", "skip", "no") if "retry" in effects else ("skip", "no")
+        question = Question(tool, arguments if isinstance(arguments, dict) else {}, why, choices, self.run)
+        return await self.put(question, numbers, **effects)
+
+    async def put(self, question: Question, numbers: Iterable[int], **effects: str) -> Choice:
         approver, budget, numbers = self.caller.approver, self.caller.budget, sorted(numbers)
         # The decisions so far are needed again, or the next resume would stop before it got here.
         kept = {
@@ -76,10 +81,9 @@ class Decider:
         options = ", or ".join(
             f"{flag(word, numbers, approver.is_program)} to {does}" for word, does in effects.items()
         )
+        unanswered = UndecidedError(question.why, f"Check, then {how} with {options}.")
         async with approver.turn(budget):
-            choices: tuple[Choice, ...] = ("retry", "skip", "no") if "retry" in effects else ("skip", "no")
-            question = Question(tool, arguments if isinstance(arguments, dict) else {}, why, choices, self.run)
-            return await approver.decide(budget, question, UndecidedError(why, f"Check, then {how} with {options}."))
+            return await approver.decide(budget, question, unanswered)
 
 
 def flag(word: str, numbers: list[int], is_program: bool) -> str:

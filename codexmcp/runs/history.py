@@ -111,6 +111,10 @@ class Entry:
         return bool(self.record.get("planned")) and not self.record.get("sent")
 
     @property
+    def is_left_out(self) -> bool:
+        return self.record.get("planned") is False and not self.record.get("sent")
+
+    @property
     def failed(self) -> bool:
         return self.outcome in ("error", "blocked", "unknown") and bool(self.record.get("error"))
 

@@ -23,6 +23,7 @@ from codexmcp.runs.verbs import verbs_in
 
 _MOST_RUNS = 10
 _CONTENT = re.compile(r"(?i)(new_?|file_?)?(contents?|text|body|data|value|source|markdown)")
+_EDIT = re.compile(r"(?i)old|search|find|start_?line|line|offset|position")
 
 
 class EarlierReads:
@@ -77,7 +78,9 @@ class EarlierReads:
         source = f"call {read['call']}" + f" of run {run}" * bool(run) + f", with {compact_json(own)}," * bool(own)
         value, sets = value_of(read["result"], Media()), "sets" in verbs_in(tool)
         candidates = {key: new for key, new in given.items() if key not in read["arguments"]}
-        olds = {key: _old(key, new, value, sets=sets) for key, new in candidates.items()}
+        # Beside an `oldText`, or deep in a list of edits, a text takes the place of only a part.
+        is_whole = not (given.keys().isdisjoint(read["arguments"]) or any(_EDIT.match(key) for key in given))
+        olds = {key: _old(key, new, value, sets=sets, is_whole=is_whole) for key, new in candidates.items()}
         return {key: Original(old, source, not own) for key, old in olds.items() if old is not None}
 
     def _read_of(self, tool: str, named: dict[str, str], before: float) -> tuple[Record, str] | None:
@@ -93,7 +96,7 @@ class EarlierReads:
         return best
 
 
-def _old(key: str, new: Any, read: Any, *, sets: bool) -> Any:
+def _old(key: str, new: Any, read: Any, *, sets: bool, is_whole: bool) -> Any:
     """The part of what was read that the argument takes the place of, or None."""
     record = parsed(read)
     is_text = isinstance(read, str)
@@ -107,7 +110,7 @@ def _old(key: str, new: Any, read: Any, *, sets: bool) -> Any:
     if isinstance(record, dict) and not is_document:
         wholes[:0] = [old for name, old in record.items() if _CONTENT.fullmatch(name)]
     whole = next((each for each in wholes if type(each) is type(new)), None)
-    return whole if _CONTENT.fullmatch(key) and (sets or _is_alike(whole, new)) else None
+    return whole if is_whole and _CONTENT.fullmatch(key) and (sets or _is_alike(whole, new)) else None
 
 
 def _is_alike(old: Any, new: Any) -> bool:

@@ -62,8 +62,8 @@ class Replay:
         self.lockstep = Lockstep(self._on_stall)
         self.has_written = False
         """Once the run has made a new write, no old read holds."""
-        self.has_left_plan = False
-        """Once a write has failed, the replies that a model gave in a preview no longer hold."""
+        self.has_left_plan = any(entry.record.get("changed") for entry in entries.values()) and resume.continues
+        """Once a call has failed or brought news, the replies that a model gave in a preview no longer hold."""
         self._decider = decider
         self._note = note
         self._claimed: set[Entry] = set()
@@ -86,8 +86,8 @@ class Replay:
         writes = Writes(effects)
         self.stale_reads = StaleReads(writes, resume, reader, decider, note)
         for entry in entries.values() if resume.follows_plan else ():
-            if entry.server and not (entry.writes or writes.touching(entry)):  # All are checked before the first write.
-                self.stale_reads.replayed(entry)
+            if entry.server and not (entry.writes or writes.touching(entry) or self._is_read_anew(entry)):
+                self.stale_reads.replayed(entry)  # So that all are checked before the first write.
         self._again = self._to_make_again(effects, writes, would_fail_again)
         self._unmatched = {e: None for e in effects if not (e.record.get("waived") or e in self._again)}
         """The writes that happened, and that the code has yet to come to."""
@@ -104,6 +104,7 @@ class Replay:
         again |= {read for read in reads if holds_seal(read.record.get("result"))}  # Its secret has changed.
         again |= {entry for entry in entries if entry.is_planned}
         again |= {read for read in reads if read.is_provisional and not is_accepted(read, self.decisions)}
+        again |= set(filter(self._is_read_anew, reads))
         # A read that only writes still to be made have gone by is simply made afresh.
         made = max((write.asked for write in effects), default=0)
         wanted = max((entry.asked for entry in entries if entry.writes and not entry.had_effect), default=0)
@@ -119,6 +120,10 @@ class Replay:
                         break
                     again.add(child)
         return again
+
+    def _is_read_anew(self, read: Entry) -> bool:
+        """A person has asked for that, by its number or by asking for a review once it had changed."""
+        return self.decisions.get(read.number) == "retry" or bool(self.resume.continues and read.record.get("changed"))
 
     def can_retry(self, entry: Entry) -> bool:
         if entry.outcome == "ok":
@@ -271,12 +276,13 @@ class Replay:
         return entry if entry and self._match(wanted, entry) else None
 
     def _match_previewed_reply(self, wanted: Wanted) -> Entry | None:
-        """A model is now told that a write was made, and no longer that it was skipped. Its next reply stands."""
+        """A model now has a write's result, which the preview lacked. Only a reply that led to more writes stands."""
         turn = self.entries.get(wanted.under)
         if wanted.name != MODEL_REQUEST or self.has_left_plan or not (turn and _holds_plan(turn)):
             return None
+        last_write = max(each.number for each in turn.descendants() if "planned" in each.record)
         replies = (each for each in turn.children if each.name == MODEL_REQUEST and each.is_provisional)
-        return next((reply for reply in replies if self._match(wanted, reply)), None)
+        return next((reply for reply in replies if reply.number < last_write and self._match(wanted, reply)), None)
 
     def _match_elsewhere(self, wanted: Wanted) -> None:
         """Corrected code may make the same call from another place. Only at a stall can that take no other's entry."""

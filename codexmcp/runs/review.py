@@ -4,7 +4,7 @@ The attempt that asked is ended. A dry attempt replays it and goes on, to find t
 and makes those that were approved. So each has the arguments that were shown, whatever clock or model they came from.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from codexmcp.core.errors import CodexError, ReviewRequested, UnansweredError
@@ -13,7 +13,7 @@ from codexmcp.gate.approver import Answer, Approver, Question
 from codexmcp.gate.proposal import Originals, Review
 from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.changes import Writes
-from codexmcp.runs.history import History
+from codexmcp.runs.history import MODEL_REQUEST, History
 from codexmcp.runs.journal import Journals
 from codexmcp.runs.originals import EarlierReads
 from codexmcp.sandbox.host import NeedsSkippedValue
@@ -30,14 +30,14 @@ def with_reviews(approver: Approver, journals: Journals, current: Callable[[], A
         def find_originals() -> Originals:
             return EarlierReads(journals, attempt.id).originals(question.tool, question.arguments)
 
-        choices = question.choices
-        if question.tool in attempt.wanted_tools:
+        if question.tool in attempt.wanted_tools and "anyway" not in question.choices:
             attempt.journal.flush()
-            if approver.review and "once" in choices and not attempt.dry_run:
-                choices = (choices[0], "review", *choices[1:])
-            answer = await ask(replace(question, choices=choices, find_originals=find_originals))
-        else:
-            answer = await ask(question)
+            question = replace(question, find_originals=find_originals)
+            if "once" in question.choices:
+                question = replace(question, choices=("once", "review", *question.choices[1:]))
+        can_review = approver.review and not attempt.dry_run
+        choices = tuple(each for each in question.choices if can_review or each != "review")
+        answer = await ask(replace(question, choices=choices))
         if answer and answer.choice == "review" and "review" in choices:
             attempt.caller.budget.decline(request := ReviewRequested("The rest of the run is being reviewed."))
             raise request
@@ -57,20 +57,26 @@ def review_of(preview: Attempt, error: CodexError | None, journals: Journals) ->
     ]
     caveats = []
     if isinstance(error, NeedsSkippedValue):
-        caveats.append("What follows needs the result of a write. If it makes more, you will be asked again there.")
+        caveats.append(
+            "What follows needs the result of a write. It will ask again, or fail if you have left that write out."
+        )
     elif error:
         cause = shorten(str(error).rstrip().rpartition("\n")[2], 200)
         caveats.append(f"Without these writes the run stopped here, and may with them too: {cause}")
-    elif _reads_own_write(reads.history):
-        caveats.append("The run reads what it has written. If that changes a later write, you will be asked again.")
+    caveats += _guesses(reads.history)
     return Review(preview.id, [reads.write(call) for call in planned], caveats)
 
 
-def _reads_own_write(history: History) -> bool:
+def _guesses(history: History) -> Iterator[str]:
+    """Where the preview went on without what a write will give."""
     entries = history.entries().values()
     planned = Writes(entry for entry in entries if entry.is_planned)
     reads = (entry for entry in entries if entry.is_provisional and entry.server and not entry.writes)
-    return any(write.seen < read.asked for read in reads for write in planned.touching(read))
+    if any(write.seen < read.asked for read in reads for write in planned.touching(read)):
+        yield "The run reads what it has written. If that changes a later write, you will be asked again."
+    turns = (entry for entry in entries if any(child.name == MODEL_REQUEST for child in entry.children))
+    if any(each.is_planned for turn in turns for each in turn.descendants()):
+        yield "A model went on without the results of its writes. If they change its mind, you will be asked again."
 
 
 async def approved_in(review: Review, preview: Attempt) -> Collection[int]:

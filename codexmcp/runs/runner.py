@@ -198,7 +198,11 @@ class Runner:
     async def _review(self, context: Context, asking: Attempt, job: Opened) -> Attempt:
         """Previews the rest of the run and asks about it. Gives the attempt that makes what was approved."""
         await asking.finish_writes()
-        context.budget.declined = None
+        budget = context.budget
+        budget.declined = None
+        budget.tool_calls = calls_made = budget.tool_calls - sum(
+            call["outcome"] == "cancelled" for call in asking.calls.values()
+        )
         unseen = context.emitting_to(lambda event: None)
         resume = (
             replace(asking.replay.resume, decisions=asking.replay.decisions) if asking.replay else Resume(asking.id)
@@ -211,13 +215,15 @@ class Runner:
             raise
         except CodexError as error:
             failure = error
+        budget.tool_calls = calls_made  # They are counted when they are really made.
         review = review_of(preview, failure, self._journals)
         approved = await approved_in(review, preview) if review.writes else ()
         left_out: dict[int, Choice] = {write.call: "skip" for write in review.writes if write.call not in approved}
         resume = replace(resume, decisions={**resume.decisions, **left_out})
         attempt = self._continuation(context, job, resume, dry_run=False)
         writes = ((write.tool, write.arguments) for write in review.writes if write.call in approved)
-        attempt.approvals = Approvals(writes, is_exclusive=resume.applies)
+        assert attempt.replay
+        attempt.approvals = Approvals(writes, attempt.replay.entries.values(), covers_all=resume.applies)
         attempt.take_over(asking)
         return attempt
 

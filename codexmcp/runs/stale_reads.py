@@ -17,12 +17,13 @@ from codexmcp.catalog.scope import Scope
 from codexmcp.core.concurrency import concurrently
 from codexmcp.core.errors import CodexError, ToolError
 from codexmcp.core.events import Outcome
-from codexmcp.gate.approver import Choice
+from codexmcp.gate.approver import Choice, Question
 from codexmcp.gate.arguments import canonical_json
 from codexmcp.gate.call import Call, Journal
 from codexmcp.gate.caller import Caller
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.media import Media
+from codexmcp.gate.proposal import Original, Originals, Place
 from codexmcp.gate.results import value_of
 from codexmcp.runs.changes import Explanation, Writes, is_undone, mentions
 from codexmcp.runs.decisions import Decider, Resume, brief, ranges
@@ -144,19 +145,17 @@ class StaleReads:
     def _is_overwritten(self, read: Entry) -> bool:
         return any(write.ended > read.ended for write in self._writes.touching(read))
 
-    async def permit(self, write: Call) -> bool:
-        """Whether to make the write. With nobody to ask, a stale read stops the run."""
+    async def require_fresh(self, write: Call) -> None:
+        """Returns once the write may go on. With nobody to ask, a stale read stops the run."""
         async with self._lock:
             due = dict(self._unchecked)
             await concurrently(lambda entry: self._check(entry, write), due.values())
             self._unchecked = {key: entry for key, entry in self._unchecked.items() if due.get(key) is not entry}
             if self._stale:
-                if await self._ask(write) == "skip":
-                    return False
+                await self._ask(write)
                 for entry, value in self._stale.items():
                     self._accept(entry, value)
                 self._stale.clear()
-        return True
 
     async def _check(self, entry: Entry, write: Call) -> None:
         agent = entry.record.get("agent")
@@ -198,7 +197,7 @@ class StaleReads:
         if now is not SKIPPED and (entry.record.get("changed") or now != _value(entry)):
             self._note(entry.number, left=_digest(now), changed=False)
 
-    async def _ask(self, write: Call) -> Choice:
+    async def _ask(self, write: Call) -> None:
         first, *others = sorted(self._stale, key=lambda entry: entry.number)
         what = "no longer gives what it gave"
         if self._stale[first] is SKIPPED:
@@ -211,10 +210,30 @@ class StaleReads:
             why += " No resume makes a completed write again: to have it redone, start a new run."
         why += " To see what would be written now, make a new dry run." * self._resume.applies
         effects = {"skip": "go on from what was read then"}
-        if all(map(is_repeatable, self._stale)):
+        if all(map(is_repeatable, self._stale)) and not self._resume.applies:
             caution = ", if it only reads," if any(entry.writes for entry in self._stale) else ""
             effects = {"retry": f"read again{caution} and go on from that", **effects}
-        return await self._decider.ask(write.tool, write.arguments, why, [e.number for e in self._stale], **effects)
+        # The question shows what has changed. A review reads again, and shows what would be written now.
+        choices: tuple[Choice, ...] = ("anyway", "no")
+        choices = choices if any(entry.writes for entry in self._stale) else ("review", *choices)
+        shown, originals = _changes(self._stale)
+        question = Question(first.name, shown, why, choices, self._decider.run, find_originals=lambda: originals)
+        await self._decider.put(question, [entry.number for entry in self._stale], **effects)
+
+
+def _changes(stale: dict[Entry, Any]) -> tuple[dict[str, Any], Originals]:
+    """Each read's arguments and what it now gives, and what it gave."""
+    shown, originals = {}, dict[Place, Original]()
+    for read in sorted(stale, key=lambda entry: entry.number):
+        shown[name := f"call {read.number}"] = read.arguments
+        then, now = _value(read), stale[read]
+        are_records = isinstance(then, dict) and isinstance(now, dict)
+        pairs = {f" {key}": (then.get(key), now.get(key)) for key in then | now} if are_records else {"": (then, now)}
+        for key, (old, new) in pairs.items():
+            if new is not SKIPPED and old != new:
+                shown[field := f"{name}{key} now"] = new
+                originals[field,] = Original(old, name)
+    return shown, originals
 
 
 def is_accepted(read: Entry, decisions: Mapping[int, Choice]) -> bool:

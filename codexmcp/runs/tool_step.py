@@ -12,6 +12,7 @@ from codexmcp.gate.call import Call, Journal
 from codexmcp.gate.caller import Span
 from codexmcp.runs.replay import Verdict
 from codexmcp.runs.steps import Step
+from codexmcp.runs.verbs import verb_of
 
 
 class ToolStep(Step, Journal):
@@ -56,8 +57,7 @@ class ToolStep(Step, Journal):
     def _number(self, call: Call) -> None:
         """A call that is sent again gets a new number, so that a decision on the old one is not used twice."""
         past = self.past
-        if past and self.attempt.replay:
-            call.is_repeat |= self.attempt.replay.resume.continues or (not past.writes and past.seen != inf)
+        call.is_repeat |= bool(past and not past.writes and past.seen != inf)
         if past and not (past.record.get("sent") or past.outcome in ("ok", "error")):
             self.number = past.number
         elif self.number is None:
@@ -87,9 +87,10 @@ class ToolStep(Step, Journal):
         attempt.wanted_tools.add(call.tool)
         if attempt.claims:
             attempt.claims.require_alone()
-        is_for_review = replay and replay.resume.continues and attempt.dry_run
-        if replay and not (is_for_review or await replay.stale_reads.permit(call)):
-            return False
+        if replay and not (replay.resume.continues and attempt.dry_run):  # What follows the review checks them.
+            await replay.stale_reads.require_fresh(call)
+        if attempt.loops:
+            attempt.loops.note_write(call)
         if (self._copy and not await self._copy.permits_write(call)) or attempt.dry_run:
             return False
         if attempt.approvals:
@@ -126,8 +127,10 @@ class ToolStep(Step, Journal):
             self._record_end(call)
             if call.writes and call.canonical:
                 attempt.writes[self] = call.outcome
-        if attempt.replay and call.writes and call.error:
-            attempt.replay.has_left_plan = True
+        if attempt.replay and call.writes and call.outcome != "skipped":
+            attempt.replay.has_left_plan |= bool(call.error) or verb_of(call.tool, call.arguments) == "reads"
+        if attempt.loops and call.result and not call.writes:
+            attempt.loops.note_read(call, self.server)
         if call.result:
             attempt.note_result(self.name, call.result, is_whole=call.is_raw)
         if call.outcome == "skipped":

@@ -28,6 +28,7 @@ _MEANINGS: dict[Choice, str] = {
     "read_only": "it only reads: remember that",
     "retry": "make the call",
     "skip": "go on without it",
+    "anyway": "go on from what was read before, which may undo that change",
     "no": "stop",
 }
 _REASON = {"type": "string", "title": "If not, why", "description": "The model reads this."}

@@ -27,7 +27,7 @@ def test_find_todos():
 
 def test_replace_text_previews_asks_and_changes_nothing_else(project):
     command = "run", "replace-text", "old=cats", "new=owls", "glob=*.md"
-    assert 'files__write_file {"path":"a.md","content":"owls purr' in codexmcp(*command, "--dry-run").err
+    assert "- cats purr\n      + owls purr\n" in codexmcp(*command, "--dry-run").err
     codexmcp(*command, code=4)
     assert codexmcp(*command, "--allow", "files__write_file").json == {"a.md": 1}
     assert (project / "a.md").read_bytes() == b"owls purr\r\nTODO feed\r\n"

@@ -69,10 +69,10 @@ def test_a_diff_leaves_out_only_lines_that_are_unchanged(size, seed):
 
 
 def test_a_write_that_differs_is_not_grouped_with_the_rest():
-    news = [NEW, NEW, NEW + "rm -rf\n"]
+    news = [NEW, NEW.replace("line 7\n", "row 7\n"), NEW + "rm -rf\n"]
     alike, other = grouped([presented(OLD, new, call=n, path=f"{n}.py", mode=1) for n, new in enumerate(news)])
     assert alike.heading == ["2 × t", 'in each: "line" → "row"', "with mode: 1"]
-    assert alike.rows == {0: "0.py", 1: "1.py"} and "rm -rf" in other.rows[2]
+    assert alike.rows == {0: "0.py", 1: "1.py  ×2"} and "rm -rf" in other.rows[2]
 
 
 @pytest.mark.anyio
@@ -82,6 +82,7 @@ def test_a_write_that_differs_is_not_grouped_with_the_rest():
         ({"body": OLD}, "a", ("put", {"body": NEW}), {("body",): OLD}),
         ({"body": OLD, "title": "A"}, "a", ("put", {"set": {"title": "B"}}), {("set", "title"): "A"}),
         ([1, 2], "a", ("put", {"value": [1, 3]}), {("value",): [1, 2]}),
+        ({"text": OLD}, "a", ("put", {"edits": [{"oldText": "line 1", "newText": "row 1"}]}), {}),
         ({"body": OLD}, "b", ("put", {"body": NEW}), {}),
         ({"body": OLD}, "a", ("append", {"body": NEW}), {}),
         ({"body": OLD}, "a", ("frob", {"body": "Thanks!"}), {}),

@@ -123,6 +123,7 @@ def test_a_tools_name_may_hold_a_colon_or_an_equals_sign():
         ({"tool": "write", "when": {"path": ["a"]}}, "must be one pattern"),
         ({"tool": "write", "wen": {"path": "a"}}, "Did you mean 'when'"),
         (7, "must be text"),
+        ("write:out/**", "GLOB:KEY=PATTERN"),
     ],
 )
 def test_a_bad_rule_is_refused(configure, entry, complaint):

@@ -91,6 +91,39 @@ async def test_a_write_that_builds_on_an_earlier_one_loses_nothing(store):
     assert store.data["a"] == rig.questions[1].arguments["value"] == "one!?"
 
 
+async def test_a_second_review_takes_in_an_edit_made_during_the_first(store):
+    async with Rig(["review", lambda review: store.edit(a="my", c="mine") or [1], "review", []], reviews=True) as rig:
+        await rig.value(SHOUT)
+    changed = rig.questions[1]
+    assert changed.choices == ("review", "anyway", "no") and changed.arguments["call 5 now"] == '"mine"'
+    assert changed.find_originals()["call 5 now",].value == '"three"'
+    assert store.data == {"a": "MY", "b": "two", "c": "MINE"} and len(store.log) == 2
+
+
+async def test_a_write_that_was_left_out_does_not_come_back_changed(store):
+    code = TOOL + 'tool("increment", key="n")\nfor to in "xy":\n    tool("put", key=to, value=tool("everything"))'
+    async with Rig(["review", [2], "once", "no"], reviews=True, allow=["store__put"]) as rig:
+        assert (await rig.run(code)).status == "declined"
+    assert "y" not in store.data and rig.questions[2].choices == ("once", "review", "no")
+
+
+async def test_a_loop_that_waits_for_its_own_writes_is_not_previewed_for_ever(store):
+    store.configure(limits={"max_tool_calls": 7})
+    store.edit(n=0)
+    async with Rig(["review", [], "run"], reviews=True) as rig:
+        await rig.value(TOOL + 'while tool("get", key="n") != "3":\n    tool("increment", key="n")')
+    assert (len(rig.reviews[0].writes), store.data["n"]) == (1, 3)
+
+
+async def test_a_model_is_asked_anew_with_what_an_unmarked_read_gave(store, model):
+    store.plant(unmarked=True)
+    model.script(call("store__get", key="a"), call("store__put", key="b", value="a guess"), "Done.", "It is one.")
+    async with Rig(["review", []], reviews=True) as rig:
+        assert await rig.value("call_llm('Look', tools=['store__*'])") == "It is one."
+    assert "A model went on without" in rig.reviews[0].caveats[0]
+    assert '"one"' in last(model.requests[3]) and not store.log
+
+
 async def test_an_edit_made_during_the_review_stops_the_first_write(store):
     async with Rig(["review", lambda review: store.edit(c="by hand") or [], "no"], reviews=True) as rig:
         result = await rig.run(SHOUT)
@@ -144,7 +177,7 @@ async def test_apply_makes_no_write_that_was_not_shown_even_if_allowed(store):
     code = TOOL + 'tool("put", key="b", value=tool("increment", key="n").upper())'
     async with Rig(no_confirmations=True) as rig:
         dry = await rig.run(code, dry_run=True)
-        assert "not among the writes that the dry run showed" in (await rig.apply(dry.run)).error
+        assert "not among the writes that were shown" in (await rig.apply(dry.run)).error
         assert len(store.log) == 1
         await rig.value(None, resume=dry.run)
     assert (store.data["n"], store.data["b"]) == (1, '"DONE"')
@@ -172,7 +205,7 @@ def test_an_apply_that_is_killed_repeats_nothing(store):
     codexmcp("run", "--apply", run, code=-9)
     store.plant()
     assert "Call 4 to store__put was sent" in codexmcp("run", "--apply", run, code=4).err
-    codexmcp("run", "--apply", run, "--skip", 4)
+    assert "Left out" not in codexmcp("run", "--apply", run, "--skip", 4).err
     assert [entry["value"] for entry in store.log] == ["ONE", "TWO", "THREE"]
 
 
@@ -197,14 +230,14 @@ WRITERS = {
 @pytest.mark.parametrize("how", ["apply", "review"])
 async def test_a_models_own_writes_are_made_as_shown(store, model, code, how):
     store.configure(agents={"writer": {"servers": ["store"]}})
-    model.script(*map(WRITERS[code], "xyz"), "Written.")
+    model.script(*map(WRITERS[code], "xyz"), "Previewed.", "Written.")
     async with Rig(["review", [1]], reviews=True) as rig:
         result = await rig.run(code, dry_run=how == "apply")
         if how == "apply":
             shown = result.writes()
             result = await rig.apply(result.run, {shown[1]["call"]: "skip"})
     shown = [w["arguments"] for w in shown] if how == "apply" else [w.arguments for w in rig.reviews[0].writes]
-    assert (result.result, len(model.requests), len(rig.questions)) == ("Written.", 4, how == "review")
+    assert (result.result, len(model.requests), len(rig.questions)) == ("Written.", 5, how == "review")
     assert made(store) == [shown[0], shown[2]] and len(result.left_out) == 1
 
 

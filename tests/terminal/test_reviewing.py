@@ -39,3 +39,15 @@ def test_paging_and_slips_approve_nothing(job, project):
         job.see(text)
     job.press("\x04")
     assert job.ended() == 4 and len(unchanged(project)) == 44
+
+
+def test_every_kind_of_write_is_named_on_the_first_page(terminal, project, store):
+    (project / "job.py").write_text(
+        "for n in range(200):\n    call_mcp_tool('store__put', {'key': f'a rather long name {n}', 'value': n})\n"
+        "call_mcp_tool('store__frob', {'key': 'everything'})"
+    )
+    job = terminal("run", "job.py", columns=80, rows=24)
+    job.answer("p")
+    job.see("[y/x/n/v]")
+    screen = "\n".join(job.screen.display)
+    assert all(text in screen for text in ("201 writes", "200 × store__put", "more lines", '201 key: "everything"'))

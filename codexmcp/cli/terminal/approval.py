@@ -27,6 +27,7 @@ _CHOICES: dict[Choice, tuple[str, tuple[str, ...]]] = {
     "read_only": ("it only reads: remember", ("m", "reads")),
     "retry": ("retry: make the call", ("r", "retry")),
     "skip": ("skip: go on without it", ("s", "skip")),
+    "anyway": ("go on from what was read before, which may undo that change", ("go",)),
     "no": ("no (or n REASON, to say why)", ("n", "no")),
 }
 _LEAST_LINES = 3

@@ -65,7 +65,11 @@ class Panel:
         return rows
 
     def show(self, heading: str | None, rows: Iterable[str], menu: Menu) -> None:
-        title = ["", f"{self._paint('?', _YELLOW)} {self._paint(self.clean.line(heading, 2000), _BOLD)}"]
+        words = textwrap.wrap(self.clean.line(heading or "", 2000), self.width + 2, break_on_hyphens=False)
+        title = [
+            "",
+            *(f"{' ' if n else self._paint('?', _YELLOW)} {self._paint(row, _BOLD)}" for n, row in enumerate(words)),
+        ]
         self.write(
             [
                 *(title if heading else ()),
