@@ -40,8 +40,6 @@ def connected(address: str) -> Iterator[int]:
     if "://" in address:
         raise UsageError("--ray takes HOST:PORT, auto or local, and is run on a machine of the cluster.")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    if address == "local":  # Or whoever can reach its ports could run code as this user.
-        os.environ.setdefault("RAY_AUTH_MODE", "token")
     with redirect_stdout(sys.stderr), ExitStack() as stack:
         stack.callback(ray.shutdown)
         try:
