@@ -45,6 +45,13 @@ def test_a_chat_shows_its_cost_and_takes_a_limit(priced, model):
     assert "1 request · $0.010" in codexmcp("Go", "--limit", "max_cost=0.01", code=3).err
 
 
+def test_a_chat_counts_the_snippets_that_the_user_runs_and_caps_each_alone(priced, model, project):
+    model.respond = "Hi"
+    (project / "ask.py").write_text("call_llm('a')")
+    done = codexmcp("--limit", "max_cost=0.01", input="/run ask.py\n/run ask.py\n/usage")
+    assert "2 requests · $0.020" in done.out
+
+
 @pytest.mark.anyio
 async def test_a_conversation_is_kept_once_and_a_journal_without_it_still_resumes(priced, model, home):
     model.respond = "Hi"
