@@ -20,7 +20,7 @@ def test_a_cap_holds_for_the_whole_batch_and_across_its_resumes(priced, model, h
 
 def test_what_an_item_spent_before_a_kill_is_counted(priced, model, ledger, home):
     model.respond = "Hi"
-    code = f"{TWICE.replace('return ', '')}\n    while not await call_mcp_tool('ledger__read'): pass"
+    code = f"{TWICE.replace('return ', '')}\n    while 'go' not in await call_mcp_tool('ledger__read'): pass"
     with started(*each("a", code=code)):
         until(lambda: ledger.count("read"))
     ledger.path.write_text("go\n")

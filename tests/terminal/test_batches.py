@@ -17,7 +17,7 @@ def test_one_question_and_a_progress_bar_that_leaves_no_trace(terminal, ledger):
 def test_the_progress_bar_shows_the_cost_of_items_under_way(terminal, ledger, model):
     ledger.configure(llm={"prices": {"*": {"input": 100, "cached": 50, "output": 200}}})
     model.script("Hi")
-    code = "def main(line):\n    call_llm(line)\n    while not call_mcp_tool('ledger__read'): pass"
+    code = "def main(line):\n    call_llm(line)\n    while 'go' not in call_mcp_tool('ledger__read'): pass"
     screen = terminal(*each("a", code=code), columns=200)
     screen.until(lambda: "0 of 1 completed, 1 left · $0.010" in screen.lines[-1])
     ledger.path.write_text("go\n")
