@@ -8,6 +8,7 @@ _PUBLIC = {
     "agent.chat": "TurnResult",
     "agent.decorators": "command tool",
     "api.asynchronous": "AsyncChat AsyncCodexMCP AsyncToolkit",
+    "api.batches": "BatchResult",
     "api.blocking": "Chat CodexMCP Toolkit",
     "core.errors": "CodexError DeclinedError LimitError ModelError OutcomeUnknownError StoreError ToolError UsageError",
     "core.events": "ActionEnded ActionStarted CallEnded CallStarted Event Notice Printed "
@@ -15,6 +16,7 @@ _PUBLIC = {
     "gate.approver": "Answer Question",
     "gate.proposal": "Review Write",
     "models.messages": "Attachment ToolDefinition",
+    "runs.batches.engine": "ItemEnded",
     "runs.result": "RunResult",
     "sandbox.requests": "SnippetError",
     "servers.tool": "Elicitation",

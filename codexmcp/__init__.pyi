@@ -6,6 +6,7 @@ from codexmcp.agent.decorators import tool as tool
 from codexmcp.api.asynchronous import AsyncChat as AsyncChat
 from codexmcp.api.asynchronous import AsyncCodexMCP as AsyncCodexMCP
 from codexmcp.api.asynchronous import AsyncToolkit as AsyncToolkit
+from codexmcp.api.batches import BatchResult as BatchResult
 from codexmcp.api.blocking import Chat as Chat
 from codexmcp.api.blocking import CodexMCP as CodexMCP
 from codexmcp.api.blocking import Toolkit as Toolkit
@@ -39,6 +40,7 @@ from codexmcp.gate.proposal import Review as Review
 from codexmcp.gate.proposal import Write as Write
 from codexmcp.models.messages import Attachment as Attachment
 from codexmcp.models.messages import ToolDefinition as ToolDefinition
+from codexmcp.runs.batches.engine import ItemEnded as ItemEnded
 from codexmcp.runs.result import RunResult as RunResult
 from codexmcp.sandbox.requests import SnippetError as SnippetError
 from codexmcp.servers.tool import Elicitation as Elicitation

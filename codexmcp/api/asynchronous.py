@@ -6,6 +6,7 @@ import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
@@ -17,6 +18,7 @@ from codexmcp.agent.actions import Action, ActionResult
 from codexmcp.agent.attached import Attached
 from codexmcp.agent.chat import ChatSession, TurnResult
 from codexmcp.agent.direct import direct_actions
+from codexmcp.api.batches import BatchResult, Rows, run_batch
 from codexmcp.api.callbacks import Callbacks, ConsentCallback, ElicitCallback, ReviewCallback
 from codexmcp.api.embedding import dispatch
 from codexmcp.catalog.catalog import Listing
@@ -85,6 +87,15 @@ class RunOptions(ConsentOptions, total=False):
     on_event: Emit | None
 
 
+class BatchOptions(ConsentOptions, total=False):
+    jobs: int
+    """How many items run at once."""
+    resume: str | None
+    """The id of a batch, to do what is left of it."""
+    dry_run: bool
+    on_event: Emit | None
+
+
 class MessageOptions(ConsentOptions, total=False):
     input: str | bytes | None
     """Data, as if it were piped in."""
@@ -121,8 +132,21 @@ class AsyncCodexMCP:
         self, name: StrPath, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> RunResult:
         """Runs a stored snippet, or the file at a Path."""
-        snippet = self._invocation.library.get(name) if isinstance(name, str) else from_file(Path(name))
-        return await self._run(snippet, args, options)
+        return await self._run(self._snippet(name), args, options)
+
+    async def each(
+        self,
+        name: StrPath | None = None,
+        rows: Rows | None = None,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> BatchResult:
+        """Runs a stored snippet, or the file at a Path, once for each of a file's rows or an iterable's dicts."""
+        _refuse_unknown(options, BatchOptions)
+        snippet, given = None if name is None else self._snippet(name), _json_arguments(args or {})
+        jobs, resume, dry_run = options.get("jobs", 1), options.get("resume"), options.get("dry_run", False)
+        batch = partial(run_batch, self._invocation, self._job_context(options), snippet, rows, given)
+        return await self._do(partial(batch, jobs=jobs, resume=resume, dry_run=dry_run))
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None, *, raw: bool = False) -> Any:
         """What `call_mcp_tool` would give a snippet."""
@@ -178,21 +202,14 @@ class AsyncCodexMCP:
 
     async def _run(self, snippet: Snippet | None, args: Mapping[str, Any] | None, options: RunOptions) -> RunResult:
         _refuse_unknown(options, RunOptions)
-        try:
-            given = dict(args or {})
-            if options.get("input") or any(isinstance(value, bytes) for value in given.values()):
-                given = await to_thread.run_sync(self._with_inputs, snippet, given, options)
-            json.dumps(given)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise UsageError(f"args must be a dict of JSON data: {error}.") from None
+        has_bytes = isinstance(args, Mapping) and any(isinstance(value, bytes) for value in args.values())
+        if has_bytes or options.get("input"):
+            args = await to_thread.run_sync(self._with_inputs, snippet, dict(args or {}), options)
+        given = _json_arguments(args or {})
         resume = Resume.of(
             options.get("resume"), options.get("retry", ()), options.get("skip", ()), options.get("apply")
         )
-        dry_run = options.get("dry_run", False)
-        # A program that runs a stored snippet depends on it, as a cron job does.
-        session = self._session.branch(is_job=not dry_run)
-        session.allow, session.exposure = allowed(options.get("allow") or ()), Exposure()
-        context = self._context(session, options.get("on_event"), options.get("consent"), options.get("review"))
+        context, dry_run = self._job_context(options), options.get("dry_run", False)
         runner, replay = self._invocation.runner, options.get("replay")
         if replay:
             if resume or dry_run or not snippet:
@@ -203,6 +220,15 @@ class AsyncCodexMCP:
         if result.exception and (options.get("check") or not (result.run or replay)):
             raise result.exception
         return result
+
+    def _snippet(self, name: StrPath) -> Snippet:
+        return self._invocation.library.get(name) if isinstance(name, str) else from_file(Path(name))
+
+    def _job_context(self, options: RunOptions | BatchOptions) -> Context:
+        # A program that runs a stored snippet depends on it, as a cron job does.
+        session = self._session.branch(is_job=not options.get("dry_run"))
+        session.allow, session.exposure = allowed(options.get("allow") or ()), Exposure()
+        return self._context(session, options.get("on_event"), options.get("consent"), options.get("review"))
 
     def _with_inputs(self, snippet: Snippet | None, args: dict[str, Any], options: RunOptions) -> dict[str, Any]:
         if not isinstance(files := options.get("input") or {}, Mapping):
@@ -328,6 +354,14 @@ async def _stop(tasks: Iterable[asyncio.Future[Any]]) -> None:
     if running := [task for task in tasks if task.cancel()]:
         with anyio.CancelScope(shield=True):
             await asyncio.gather(*running, return_exceptions=True)
+
+
+def _json_arguments(args: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(given := dict(args))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"args must be a dict of JSON data: {error}.") from None
+    return given
 
 
 def _attached(options: MessageOptions) -> list[Attached]:

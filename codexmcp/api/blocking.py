@@ -11,11 +11,13 @@ from codexmcp.api.asynchronous import (
     AsyncChat,
     AsyncCodexMCP,
     AsyncToolkit,
+    BatchOptions,
     MessageOptions,
     Options,
     RunOptions,
     StrPath,
 )
+from codexmcp.api.batches import BatchResult, Rows
 from codexmcp.api.bridge import Bridge
 from codexmcp.config.settings import Settings
 from codexmcp.core.events import Emit, Event, Usage
@@ -40,6 +42,16 @@ class CodexMCP:
     ) -> RunResult:
         """Runs a stored snippet, or the file at a Path."""
         return self._bridge.call(lambda: self._inner.run_snippet(name, args, **options))
+
+    def each(
+        self,
+        name: StrPath | None = None,
+        rows: Rows | None = None,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[BatchOptions],
+    ) -> BatchResult:
+        """Runs a stored snippet, or the file at a Path, once for each of a file's rows or an iterable's dicts."""
+        return self._bridge.call(lambda: self._inner.each(name, rows, args, **options))
 
     def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None, *, raw: bool = False) -> Any:
         """What `call_mcp_tool` would give a snippet."""
