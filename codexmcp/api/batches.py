@@ -62,7 +62,7 @@ async def run_batch(
         if snippet and not dry_run:
             invocation.library.mark_in_use(snippet)
         await engine.run(ItemRunner(invocation.runner, journals, batch.id, batch.job, batch.totals.spending).run, jobs)
-    error = engine.stopped_by and invocation.secrets.mask(str(engine.stopped_by))
+    error = invocation.secrets.mask(str(engine.stopped_by)) if engine.stopped_by else None
     return BatchResult(batch.id, engine.status, items, batch.totals.usage, error)
 
 

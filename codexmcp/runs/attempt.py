@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from math import inf
 from typing import Any
 
@@ -14,6 +15,7 @@ from codexmcp.core.errors import CodexError
 from codexmcp.core.events import Outcome
 from codexmcp.core.storage import Record
 from codexmcp.core.text import shorten
+from codexmcp.gate.caller import Caller
 from codexmcp.gate.results import beginning, excerpt, left_out
 from codexmcp.runs.claims import Claims, State
 from codexmcp.runs.decisions import Decider, Resume
@@ -102,11 +104,9 @@ class Attempt:
     def states_left(self) -> dict[str, State]:
         return {name: state for name, state in self.job_states.items() if state is not None}
 
-    @property
-    def left_out(self) -> list[int]:
-        """The writes that a preview showed and that a person did not want."""
-        entries = self.replay.entries if self.replay else {}
-        return [n for n in sorted(self.calls) if n in entries and entries[n].is_left_out]
+    def successor(self, caller: Caller, *, dry_run: bool) -> Attempt:
+        """Another attempt in the same open journal."""
+        return Attempt(self.journal, replace(self._reader, caller=caller), None, self.claims, dry_run=dry_run)
 
     def take_over(self, earlier: Attempt) -> None:
         """After a review, what the earlier attempt said is not said again."""
@@ -230,6 +230,19 @@ class Attempt:
             seconds = _CANCELLED_GRACE_SECONDS if is_cancelled else _GRACE_SECONDS
             with suppress(CodexError), anyio.move_on_after(seconds, shield=is_cancelled):
                 await take_snapshot(self._reader, self.reads.values(), self.writes, self.note)
+
+    def fill_in(self, result: RunResult) -> None:
+        result.stdout, result.stderr = "".join(self.printed["stdout"]), "".join(self.printed["stderr"])
+        result.calls = [self.calls[number] for number in sorted(self.calls)]
+        result.warnings, result.excerpts, result.omissions = self.warnings, self.excerpts, self.omissions
+        result.replayed_failures, result.is_answer = self.replayed_failures, self.has_answered
+        entries, effects = (self.replay.entries, self.replay.effects) if self.replay else ({}, [])
+        result.left_out = sorted(n for n, entry in entries.items() if entry.is_left_out and n in self.calls)
+        result.unreached_writes = [
+            {"call": entry.number, "tool": entry.name, "outcome": entry.outcome, "arguments": entry.arguments}
+            for entry in effects
+            if entry.number not in self.calls and entry.number not in self.retried
+        ]
 
     def end(self, result: RunResult) -> None:
         error = result.error and (result.error if len(result.error) < 1000 else shorten(result.error, 1000))

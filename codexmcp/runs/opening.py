@@ -9,6 +9,7 @@ from codexmcp.catalog.scope import Scope
 from codexmcp.config.settings import Settings
 from codexmcp.core.errors import StoreError, UsageError
 from codexmcp.core.secrets import holds_seal
+from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.claims import Claims
 from codexmcp.runs.context import Context
 from codexmcp.runs.decisions import Resume
@@ -35,6 +36,17 @@ class Opened:
     is_exclusive: bool = False
     """It may not write beside a run with the same name and arguments. The items of a batch may."""
     tested_by: History | None = None
+
+    def begin(self, attempt: Attempt) -> None:
+        snippet = self.snippet
+        code = snippet.record | ({"reference": snippet.reference} if snippet.reference else {})
+        attempt.begin(snippet.name or None, code, self.args, self.before.run if self.before else None)
+        if self.tested_by:
+            attempt.repeat(self.tested_by, is_test=True)
+        elif self.resumed:
+            latest = self.resumed[0].attempts[-1]
+            is_unchanged = (Snippet.from_record(latest).record, latest["args"]) == (snippet.record, self.args)
+            attempt.resume(*self.resumed, is_unchanged=is_unchanged)
 
 
 class Opener:

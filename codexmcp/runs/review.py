@@ -4,18 +4,25 @@ The attempt that asked is ended. A dry attempt replays it and goes on, to find t
 and makes those that were approved. So each has the arguments that were shown, whatever clock or model they came from.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
-from codexmcp.core.errors import CodexError, ReviewRequested, UnansweredError
+from codexmcp.core.errors import CodexError, DeclinedError, ReviewRequested, UnansweredError
+from codexmcp.core.events import Event, RequestEnded, RequestStarted
 from codexmcp.core.text import shorten
-from codexmcp.gate.approver import Answer, Approver, Question
+from codexmcp.gate.approver import Answer, Approver, Choice, Question
+from codexmcp.gate.caller import Span
 from codexmcp.gate.proposal import Originals, Review
 from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.changes import Writes
+from codexmcp.runs.context import Context
+from codexmcp.runs.decisions import Resume
 from codexmcp.runs.history import MODEL_REQUEST, History
 from codexmcp.runs.journal import Journals
+from codexmcp.runs.opening import Opened
 from codexmcp.runs.originals import EarlierReads
+from codexmcp.runs.plan import Approvals
 from codexmcp.sandbox.host import NeedsSkippedValue
 
 
@@ -46,7 +53,56 @@ def with_reviews(approver: Approver, journals: Journals, current: Callable[[], A
     return replace(approver, ask=ask_within_run)
 
 
-def review_of(preview: Attempt, error: CodexError | None, journals: Journals) -> Review:
+async def reviewed(
+    context: Context,
+    asking: Attempt,
+    job: Opened,
+    journals: Journals,
+    run: Callable[[Context, Attempt, Opened], Awaitable[object]],
+) -> Attempt:
+    """Previews the rest of the run and asks about it. Gives the attempt that is to make what was approved."""
+
+    def next_attempt(caller: Context, resume: Resume, *, dry_run: bool) -> Attempt:
+        job.journal.flush()
+        attempt = asking.successor(caller, dry_run=dry_run)
+        replace(job, resumed=(journals.read(asking.id), resume)).begin(attempt)
+        return attempt
+
+    await asking.finish_writes()
+    budget, replay, failure = context.budget, asking.replay, None
+    resume = replace(replay.resume, decisions=replay.decisions) if replay else Resume(asking.id)
+    resume = replace(resume, continues=True)
+    # A call is counted when it is really made, and not when it waits for a question or is previewed.
+    calls_made = budget.tool_calls - sum(call["outcome"] == "cancelled" for call in asking.calls.values())
+    budget.declined, budget.tool_calls = None, calls_made
+    unseen = context.emitting_to(partial(_only_requests, context.span))
+    preview = next_attempt(unseen, resume, dry_run=True)
+    try:
+        await run(unseen, preview, replace(job, leaves_variables=False))
+    except DeclinedError:
+        raise
+    except CodexError as error:
+        failure = error
+    budget.tool_calls = calls_made
+
+    review = _review_of(preview, failure, journals)
+    approved = await _approved_in(review, preview) if review.writes else ()
+    left_out: dict[int, Choice] = {write.call: "skip" for write in review.writes if write.call not in approved}
+    attempt = next_attempt(context, replace(resume, decisions={**resume.decisions, **left_out}), dry_run=False)
+    assert attempt.replay
+    writes = ((write.tool, write.arguments) for write in review.writes if write.call in approved)
+    attempt.approvals = Approvals(writes, attempt.replay.entries.values(), covers_all=resume.applies)
+    attempt.take_over(asking)
+    return attempt
+
+
+def _only_requests(span: Span, event: Event) -> None:
+    """A preview is not shown, but its model requests are billed, and the attempt that follows only replays them."""
+    if isinstance(event, RequestStarted | RequestEnded):
+        span.emit(replace(event, parent=span.id))
+
+
+def _review_of(preview: Attempt, error: CodexError | None, journals: Journals) -> Review:
     """`error` is what ended the preview early."""
     preview.journal.flush()
     reads = EarlierReads(journals, preview.id)
@@ -79,7 +135,7 @@ def _guesses(history: History) -> Iterator[str]:
         yield "A model went on without the results of its writes. If they change its mind, you will be asked again."
 
 
-async def approved_in(review: Review, preview: Attempt) -> Collection[int]:
+async def _approved_in(review: Review, preview: Attempt) -> Collection[int]:
     """The numbers of the writes to make. A "no" raises DeclinedError."""
     approver, budget = preview.caller.approver, preview.caller.budget
     assert approver.review

@@ -18,12 +18,10 @@ from codexmcp.core.errors import (
     StoreError,
     ToolError,
 )
-from codexmcp.core.events import Event, Printed, RequestEnded, RequestStarted, RunEnded, RunStarted, Usage, new_id
+from codexmcp.core.events import Printed, RunEnded, RunStarted, Usage, new_id
 from codexmcp.core.text import as_text
 from codexmcp.gate import audit
-from codexmcp.gate.approver import Choice
 from codexmcp.gate.budget import Budget
-from codexmcp.gate.caller import Span
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.proposal import Write
 from codexmcp.runs.attachments import save_shown
@@ -36,10 +34,9 @@ from codexmcp.runs.history import key_of
 from codexmcp.runs.journal import Journals, NoJournalFile
 from codexmcp.runs.opening import Opened, Opener, require_arguments
 from codexmcp.runs.originals import EarlierReads
-from codexmcp.runs.plan import Approvals
 from codexmcp.runs.recordings import recording, require_same_output
 from codexmcp.runs.result import RunResult
-from codexmcp.runs.review import approved_in, review_of, with_reviews
+from codexmcp.runs.review import reviewed, with_reviews
 from codexmcp.runs.stale_reads import Rereader
 from codexmcp.runs.steps import ActionStep, WorkerStep
 from codexmcp.runs.variables import Variables, VariableStore
@@ -160,7 +157,7 @@ class Runner:
         if job.resumed and any(each.get("by_model") for each in job.resumed[0].attempts):
             context.session.exposure.steer_unseen()
         try:
-            _begin(attempt, job)
+            job.begin(attempt)
             if job.claims and job.snippet.name and job.is_exclusive and not (outer or dry_run):
                 job.claims.claim_job(job.snippet.name, key_of(job.args))
             if isinstance(outer, ActionStep):
@@ -173,7 +170,7 @@ class Runner:
                     except ReviewRequested:
                         if outer:
                             raise
-                    attempt = await self._review(inner, attempt, job)
+                    attempt = await reviewed(inner, attempt, job, self._journals, self._attempt)
                 if job.tested_by:
                     require_same_output(job.tested_by, result.result, attempt)
                 elif job.claims and attempt.job_states and not dry_run:
@@ -197,59 +194,12 @@ class Runner:
         async with nullcontext() if outer else context.budget.timed(), WorkerStep.root(attempt, outer) as worker:
             return await self._execute(replace(context, step=worker), job.snippet, job.args, job)
 
-    async def _review(self, context: Context, asking: Attempt, job: Opened) -> Attempt:
-        """Previews the rest of the run and asks about it. Gives the attempt that makes what was approved."""
-        await asking.finish_writes()
-        budget = context.budget
-        budget.declined = None
-        budget.tool_calls = calls_made = budget.tool_calls - sum(
-            call["outcome"] == "cancelled" for call in asking.calls.values()
-        )
-        unseen = context.emitting_to(partial(_only_requests, context.span))
-        resume = (
-            replace(asking.replay.resume, decisions=asking.replay.decisions) if asking.replay else Resume(asking.id)
-        )
-        resume, failure = replace(resume, continues=True), None
-        preview = self._continuation(unseen, job, resume, dry_run=True)
-        try:
-            await self._attempt(unseen, preview, replace(job, leaves_variables=False))
-        except DeclinedError:
-            raise
-        except CodexError as error:
-            failure = error
-        budget.tool_calls = calls_made  # They are counted when they are really made.
-        review = review_of(preview, failure, self._journals)
-        approved = await approved_in(review, preview) if review.writes else ()
-        left_out: dict[int, Choice] = {write.call: "skip" for write in review.writes if write.call not in approved}
-        resume = replace(resume, decisions={**resume.decisions, **left_out})
-        attempt = self._continuation(context, job, resume, dry_run=False)
-        writes = ((write.tool, write.arguments) for write in review.writes if write.call in approved)
-        assert attempt.replay
-        attempt.approvals = Approvals(writes, attempt.replay.entries.values(), covers_all=resume.applies)
-        attempt.take_over(asking)
-        return attempt
-
-    def _continuation(self, context: Context, job: Opened, resume: Resume, *, dry_run: bool) -> Attempt:
-        job.journal.flush()
-        attempt = Attempt(job.journal, self._rereader(context), None, job.claims, dry_run=dry_run)
-        _begin(attempt, replace(job, resumed=(self._journals.read(resume.run), resume)))
-        return attempt
-
     def _rereader(self, context: Context) -> Rereader:
         return Rereader(self._gate, self._catalog, context, self._scope_of)
 
     def _finish(self, context: Context, attempt: Attempt, result: RunResult) -> None:
-        result.stdout, result.stderr = "".join(attempt.printed["stdout"]), "".join(attempt.printed["stderr"])
-        result.warnings, result.usage = attempt.warnings, context.tally.usage
-        result.calls = [attempt.calls[number] for number in sorted(attempt.calls)]
-        result.replayed_failures, result.is_answer = attempt.replayed_failures, attempt.has_answered
-        result.left_out = attempt.left_out
-        result.excerpts, result.omissions = attempt.excerpts, attempt.omissions
-        result.unreached_writes = [
-            {"call": entry.number, "tool": entry.name, "outcome": entry.outcome, "arguments": entry.arguments}
-            for entry in (attempt.replay.effects if attempt.replay else ())
-            if entry.number not in attempt.calls and entry.number not in attempt.retried
-        ]
+        attempt.fill_in(result)
+        result.usage = context.tally.usage
         try:
             attempt.end(result)
             for path in save_shown(attempt.attached, result, context.session.media, self._settings.home):
@@ -338,25 +288,6 @@ class Runner:
             raise ToolError(f"Snippet {name!r} failed: {error}", kind="tool") from None
         # A placeholder leaves its worker as text, which the caller must not mistake for a result.
         return SKIPPED if step.attempt.skipped_on and SKIPPED_MARK in as_text(value) else value
-
-
-def _only_requests(span: Span, event: Event) -> None:
-    """A preview is not shown, but its model requests are billed, and the attempt that follows only replays them."""
-    if isinstance(event, RequestStarted | RequestEnded):
-        span.emit(replace(event, parent=span.id))
-
-
-def _begin(attempt: Attempt, job: Opened) -> None:
-    code = job.snippet.record | ({"reference": job.snippet.reference} if job.snippet.reference else {})
-    attempt.begin(job.snippet.name or None, code, job.args, job.before.run if job.before else None)
-    if job.tested_by:
-        attempt.repeat(job.tested_by, is_test=True)
-    elif job.resumed:
-        latest = job.resumed[0].attempts[-1]
-        attempt.resume(
-            *job.resumed,
-            is_unchanged=(Snippet.from_record(latest).record, latest["args"]) == (job.snippet.record, job.args),
-        )
 
 
 @contextmanager

@@ -118,7 +118,7 @@ def test_on_a_terminal_the_user_is_asked(model, flags):
     model.script(call("execute_mcp_snippet", code=appending("a", "b")), "Done")
     with pexpect.spawn(LLM[0], [*LLM[1:], "-T", "CodexMCP", *flags, "Write"], encoding="utf-8") as terminal:
         for line, typed in [("a", "y"), ("b", "n Enough")]:
-            terminal.expect(f'line: "{line}".*y/r/c/a/n')
+            terminal.expect(f'line: "{line}".*y/r/c/a/w/n')
             terminal.sendline(typed)
         terminal.expect(pexpect.EOF)
     assert Path("out").read_text() == "a\n" and "They said: Enough" in results(model)[0]
@@ -128,7 +128,7 @@ def test_on_a_terminal_the_user_is_asked(model, flags):
 def test_ctrl_c_at_the_question_ends_llm(model, flags):
     model.script(call("execute_mcp_snippet", code=appending("a")))
     with pexpect.spawn(LLM[0], [*LLM[1:], "-T", "CodexMCP", *flags, "Write"], encoding="utf-8") as terminal:
-        terminal.expect("y/r/c/a/n.*›")
+        terminal.expect("y/r/c/a/w/n.*›")
         time.sleep(0.2)  # Python can miss a signal that comes just before it begins to read.
         terminal.sendintr()
         terminal.expect(pexpect.EOF)
