@@ -128,17 +128,17 @@ class Attempt:
         entries = history.entries()
         if any(entry.is_planned for entry in entries.values()):
             self.pauses = Pauses()
-        if resume.applies and not self.outer:
-            shown = (call for call in history.calls.values() if call.get("planned") and call["outcome"] != "ok")
-            self.approvals = Approvals(
-                ((call["tool"], call["arguments"]) for call in shown), entries.values(), covers_all=True
-            )
         failed_alone = history.end.get("status") == "failed" and not any(
             e.failed and e.seen == inf for e in entries.values()
         )
         self.replay = Replay(
             entries, resume, self._reader, decider, self.note, would_fail_again=is_unchanged and failed_alone
         )
+        if resume.applies and not self.outer:  # After the replay has taken out what is to be skipped.
+            shown = (call for call in history.calls.values() if call.get("planned") and call["outcome"] != "ok")
+            self.approvals = Approvals(
+                ((call["tool"], call["arguments"]) for call in shown), entries.values(), covers_all=True
+            )
 
     def repeat(self, history: History, *, is_test: bool = False) -> None:
         """Has the journal of a completed run answer every call."""

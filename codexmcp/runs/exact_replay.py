@@ -4,7 +4,7 @@ from typing import Any
 
 from codexmcp.core.errors import CodexError
 from codexmcp.runs.decisions import Decider, Resume, brief
-from codexmcp.runs.history import MODEL_REQUEST, ROOT, Entry, History
+from codexmcp.runs.history import MODEL_REQUEST, Entry, History
 from codexmcp.runs.replay import Replay, Verdict, Wanted
 from codexmcp.runs.stale_reads import Rereader
 
@@ -18,7 +18,7 @@ class ExactReplay(Replay):
     def __init__(self, history: History, reader: Rereader, decider: Decider) -> None:
         entries, resume = history.entries(), Resume(decider.run)
         super().__init__(entries, resume, reader, decider, lambda *_, **fields: None, would_fail_again=False)
-        self._expected = [entries[number] for number in history.seen_last if number > ROOT and number in entries]
+        self._expected = [entries[number] for number in history.latest_calls if number in entries]
 
     def _to_make_again(self, *_: Any) -> set[Entry]:
         return set()
@@ -42,6 +42,11 @@ class TestReplay(ExactReplay):
         if verdict.entry is None:
             raise self._difference(wanted)
         return verdict
+
+    async def _hold(self, step: object, wanted: Wanted) -> None:
+        if wanted.entry is None:  # At once, or a timeout in the snippet would withdraw it unnoticed.
+            raise self._difference(wanted)
+        await super()._hold(step, wanted)
 
     def _match_in_place(self, wanted: Wanted) -> Entry | None:
         if (

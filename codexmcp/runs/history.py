@@ -25,11 +25,9 @@ _REQUIRED = {
     "message": ("id", "after", "message"),
 }
 _TYPES: dict[str, Any] = {
-    **dict.fromkeys(
-        ("code", "agent", "tool", "key", "outcome", "status", "stdout", "seed", "inner", "left", "reference"), str
-    ),
+    **dict.fromkeys(("code", "agent", "tool", "key", "outcome", "status", "stdout", "seed", "inner", "left"), str),
     **dict.fromkeys(("call", "at", "nth", "retries", "follows", "version", "attempt"), int),
-    **dict.fromkeys(("name", "error", "after"), (str, _NONE)),
+    **dict.fromkeys(("name", "error", "after", "reference"), (str, _NONE)),
     **dict.fromkeys(("args", "readings", "variables", "found", "helpers", "state", "states"), dict),
     **dict.fromkeys(("time", "pause"), (int, float)),
     **dict.fromkeys(("model", "id", "reply"), str),
@@ -193,9 +191,10 @@ class History:
         return all(attempt["dry_run"] for attempt in self.attempts)
 
     @property
-    def seen_last(self) -> list[int]:
-        """The steps whose answers the latest attempt took in."""
-        return self._seen[-1]
+    def latest_calls(self) -> list[int]:
+        """Those whose answers the latest attempt took in, and those that its snippet made and did not wait for."""
+        made = (n for n, (attempt, _) in self._asked.items() if attempt == len(self._seen) - 1)
+        return sorted(n for n in {*self._seen[-1], *(n for n in made if not self.steps[n].get("under"))} if n > ROOT)
 
     @property
     def calls(self) -> dict[int, Record]:

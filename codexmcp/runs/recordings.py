@@ -45,6 +45,8 @@ def recording(journals: Journals, reference: str) -> History:
         history = journals.read(reference)
     else:
         lines = read_text(path := Path(reference)).split("\n")
+        if not any(map(str.strip, lines)):
+            raise UsageError(f"{path} is empty. Make it with `codexmcp runs export RUN`.")
         history = history_of((decode(line, path) for line in lines if line.strip()), path)
     _require_replayable(history, reference)
     return history
@@ -62,7 +64,7 @@ def require_same_output(history: History, result: Any, attempt: Attempt) -> None
     pairs = {
         "what it prints": (then.get("stdout", ""), "".join(attempt.printed["stdout"])),
         "its result": (then.get("result"), result),
-        "its job state": (then.get("states", {}), attempt.states_left),
+        "its job state": ([*then.get("states", {}).values()], [*attempt.states_left.values()]),
     }
     for what, (old, new) in pairs.items():
         if key_of(old) != key_of(new):

@@ -23,6 +23,7 @@ from codexmcp.runs.journal import Journals
 from codexmcp.runs.opening import Opened
 from codexmcp.runs.originals import EarlierReads
 from codexmcp.runs.plan import Approvals
+from codexmcp.runs.verbs import verb_of
 from codexmcp.sandbox.host import NeedsSkippedValue
 
 
@@ -124,12 +125,16 @@ def _review_of(preview: Attempt, error: CodexError | None, journals: Journals) -
 
 
 def _guesses(history: History) -> Iterator[str]:
-    """Where the preview went on without what a write will give."""
+    """Where the preview went on without what a write will give, or from what cannot be checked."""
     entries = history.entries().values()
     planned = Writes(entry for entry in entries if entry.is_planned)
     reads = (entry for entry in entries if entry.is_provisional and entry.server and not entry.writes)
     if any(write.seen < read.asked for read in reads for write in planned.touching(read)):
         yield "The run reads what it has written. If that changes a later write, you will be asked again."
+    for entry in entries:
+        if entry.writes and entry.outcome == "ok" and verb_of(entry.name, entry.arguments) == "reads":
+            yield f"{entry.name} is not marked read-only, so what it read is not checked for changes before a write."
+            break
     turns = (entry for entry in entries if any(child.name == MODEL_REQUEST for child in entry.children))
     if any(each.is_planned for turn in turns for each in turn.descendants()):
         yield "A model went on without the results of its writes. If they change its mind, you will be asked again."

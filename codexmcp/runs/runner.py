@@ -72,7 +72,7 @@ class Runner:
         self._scope_of = scope_of
         self._warn = warn
         self.variables = VariableStore(journals, sandbox, self._rereader)
-        self.jobs = Jobs(settings.home, settings.folder)
+        self.jobs = Jobs(settings.home, settings.folder, settings.project)
         self._opener = Opener(settings, journals, self.variables, scope_of)
 
     async def check(self, context: Context, program: Program, *, live: bool = False) -> list[Finding]:
@@ -108,10 +108,12 @@ class Runner:
             if job.resumed and not snippet and self._library.is_edited(job.snippet):
                 context.span.notify(_EDITED.format(name=job.snippet.name, run=job.journal.id))
             job = replace(job, claims=(claims := Claims(self.jobs, job.journal.id)), is_exclusive=not run_id)
+            result = into or RunResult(None)
             try:
-                await self._run(context, job, result := into or RunResult(None), dry_run=dry_run)
+                await self._run(context, job, result, dry_run=dry_run)
             finally:
-                claims.release()
+                has_written = bool(result.writes("ok", "replayed", "unknown"))
+                claims.release(is_unfinished=has_written and result.status != "completed")
                 self._journals.close(job.journal)
                 self._gate.save_shapes()
         if context.step and isinstance(result.exception, DeclinedError | LimitError | NeedsSkippedValue):
@@ -129,6 +131,9 @@ class Runner:
         )
         result.run = None
         return result
+
+    def job_name(self, snippet: Snippet) -> str:
+        return self.jobs.name_of(snippet.name, snippet.reference)
 
     def skipped_writes(self, result: RunResult) -> list[Write]:
         """What a dry run would have done."""
@@ -159,7 +164,7 @@ class Runner:
         try:
             job.begin(attempt)
             if job.claims and job.snippet.name and job.is_exclusive and not (outer or dry_run):
-                job.claims.claim_job(job.snippet.name, key_of(job.args))
+                job.claims.claim_job(self.job_name(job.snippet), key_of(job.args))
             if isinstance(outer, ActionStep):
                 outer.begins_run(run)
             with _announced(context, job.snippet, job.args) as inner:
@@ -214,7 +219,7 @@ class Runner:
         """`job` is None for a snippet that another runs."""
         worker, span = context.step, context.span
         assert isinstance(worker, WorkerStep)
-        attempt, worker.snippet_name = worker.attempt, snippet.name
+        attempt, worker.job_name = worker.attempt, self.job_name(snippet)
 
         def on_print(text: str, stream: str) -> None:
             if fresh := attempt.note_print(text, stream):

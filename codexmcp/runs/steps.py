@@ -271,7 +271,7 @@ class WorkerStep(Step, Recorder):
     """The run's own snippet, or one that it runs."""
 
     is_worker = True
-    snippet_name = ""
+    job_name = ""
     _began_with: State | None = None
     """The job state that it was given, until it hands that back."""
 
@@ -312,7 +312,7 @@ class WorkerStep(Step, Recorder):
         self._add(variables=fingerprints)
 
     async def job_state(self) -> State:
-        name, attempt = self.snippet_name, self.attempt
+        name, attempt = self.job_name, self.attempt
         if not name:
             raise BadCallError("job_state: only a stored snippet or a file has a state, and this code has no name.")
         if name in attempt.job_states and attempt.job_states[name] is None:
@@ -320,14 +320,17 @@ class WorkerStep(Step, Recorder):
         state, attempt.job_states[name] = attempt.job_states.get(name), None
         earlier = self.past.record.get("state") if self.past else None
         if state is None and attempt.claims:
-            state = await attempt.claims.state_of(name, earlier, attempt.caller.span, dry_run=attempt.dry_run)
+            saved = await attempt.claims.state_of(name, attempt.caller.span, dry_run=attempt.dry_run)
+            state = saved.state
+            if attempt.replay and earlier is not None:
+                state = attempt.claims.resumed_state(name, saved, earlier, attempt.replay)
             self._add(state=state)
         self._began_with = state if state is not None else earlier or {}
         return self._began_with
 
     def left_job_state(self, state: State) -> None:
         if self._began_with is not None:
-            self.attempt.job_states[self.snippet_name], self._began_with = state, None
+            self.attempt.job_states[self.job_name], self._began_with = state, None
 
     def close(self) -> None:
         super().close()

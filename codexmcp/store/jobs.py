@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from codexmcp.core.disk import private_folder
+from codexmcp.core.disk import BUNDLED, private_folder
 from codexmcp.core.errors import StoreError
 from codexmcp.core.storage import load_json, save_json
 
@@ -24,11 +24,13 @@ class SavedState:
 
 
 class JobLock:
-    """Held until it is closed, or its process dies. Its file names the holder, and goes with it."""
+    """Held until it is closed, or its process dies. Its file names the holder."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
+        self.abandoned_by = ""
+        """The run that had it last, if that died or left its work unfinished."""
 
     def try_for(self, run: str) -> str | None:
         """None if the run now holds it, and otherwise the id of the one that does."""
@@ -41,24 +43,33 @@ class JobLock:
                     except BlockingIOError:
                         return file.read().decode(errors="replace") or "(just starting)"
                     if os.fstat(file.fileno()).st_nlink:  # Or its last holder has removed it meanwhile.
-                        file.truncate(file.write(run.encode()))
+                        self.abandoned_by = file.read().decode(errors="replace")
+                        file.truncate(os.pwrite(file.fileno(), run.encode(), 0))
                         self._descriptor = os.dup(file.fileno())
         except OSError as error:
             raise StoreError(f"Cannot lock {self._path}: {error.strerror}.") from None
         return None
 
-    def close(self) -> None:
+    def close(self, *, is_unfinished: bool = False) -> None:
         if self._descriptor is not None:
-            with suppress(OSError):
-                self._path.unlink()
+            if not is_unfinished:
+                with suppress(OSError):
+                    self._path.unlink()
             os.close(self._descriptor)
             self._descriptor = None
 
 
 class Jobs:
-    def __init__(self, home: Path, folder: Path) -> None:
+    def __init__(self, home: Path, folder: Path, project: Path) -> None:
         self._home = home
+        self._libraries = (project / "snippets", BUNDLED / "snippets")
         self.folder = folder
+
+    def name_of(self, name: str, reference: str | None) -> str:
+        """A job goes by its snippet's name. A file that is in no library goes by its path, as two may share a name."""
+        if reference and "/" in reference and Path(os.path.normpath(reference)).parent not in self._libraries:
+            return os.path.relpath(reference, self.folder)
+        return name.rpartition(":")[2].partition("@")[0]
 
     def load(self, name: str) -> SavedState:
         saved = load_json(self._path(".json", name), VERSION, lambda s: SavedState({**s["state"]}, s["run"], s["time"]))

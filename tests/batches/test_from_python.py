@@ -42,5 +42,5 @@ def test_items_take_turns_with_the_state_and_a_twin_batch_is_refused(store):
 
     with CodexMCP(consent=consent) as mcp:
         done = mcp.each(JOB, "rows.csv", jobs=4)
-    assert f"{done.batch} of 'job' was under way" in twins[0].err and "--resume" not in twins[0].err
+    assert f"{done.batch} of 'job.py' was under way" in twins[0].err and "--resume" not in twins[0].err
     assert (store.data, codexmcp("snippets", "state", JOB).json) == ({"n": 4}, {"sum": 10})

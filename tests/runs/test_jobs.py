@@ -39,7 +39,7 @@ async def test_a_watermark_is_kept_by_real_runs_only_and_can_be_reset(mcp, store
     store.edit(items=[1, 2, 3, 4])
     run = await mcp.run_snippet(JOB)
     assert done(store) == [1, 2, 3, 4]
-    shown = codexmcp("snippets", "state", "nightly", "--reset")
+    shown = codexmcp("snippets", "state", JOB, "--reset")
     assert (shown.json, run.result) == ({"last": 4}, {"last": 4})
     await mcp.run_snippet(JOB)
     assert done(store) == [1, 2, 3, 4] * 2
@@ -77,7 +77,7 @@ async def test_a_run_does_not_write_beside_its_twin(mcp, store):
         await asked.wait()
         second = await asyncio.to_thread(codexmcp, "run", JOB, "--allow", "*", code=1)
         may_go.set()
-        assert f"Run {(await first).run} of 'nightly' was under way" in second.err and done(store) == [1]
+        assert f"Run {(await first).run} of 'nightly.py' was under way" in second.err and done(store) == [1]
     assert (await mcp.run_snippet(JOB)).error is None
 
 
@@ -109,3 +109,33 @@ async def test_a_resume_says_that_the_snippet_has_been_edited(mcp, store):
     JOB.write_text(NIGHTLY + "# Mended.")
     await mcp.run(resume=run, on_event=events.append)
     assert "nightly has been edited" in next(event.text for event in events if event.type == "notice")
+
+
+async def test_files_that_share_a_name_do_not_share_a_state(mcp, store):
+    for folder in ("billing", "crm", "crm/../crm"):
+        Path(folder).mkdir(exist_ok=True)
+        await mcp.run_snippet(JOB.copy_into(folder))
+    assert done(store) == [1, 2, 3] * 2
+    assert "give its path" in codexmcp("snippets", "state", "nightly", "--reset", code=2).err
+
+
+async def test_a_new_run_is_told_of_one_that_wrote_and_failed_which_then_cannot_be_resumed(mcp, store):
+    store.plant(refuse=["2"])
+    failed, events = await mcp.run_snippet(JOB), []
+    store.plant()
+    await mcp.run_snippet(JOB, on_event=events.append)
+    assert f"Run {failed.run} ended before" in next(event.text for event in events if event.type == "notice")
+    late = codexmcp("run", "--resume", failed.run, "--allow", "*", code=1).err
+    assert "Start a new run" in late and "--resume" not in late and done(store) == [1, 1, 2, 3]
+
+
+async def test_an_item_is_resumed_on_the_state_that_the_others_left(mcp, store):
+    JOB.write_text(
+        "def main(n):\n    state = job_state()\n    for id in (f'{n}0', f'{n}1'):\n"
+        "        call_mcp_tool('store__increment', {'key': id, 'id': id})\n    state[str(n)] = True"
+    )
+    store.plant(refuse=["11"])
+    batch = await mcp.each(JOB, [{"n": 1}, {"n": 2}])
+    store.plant()
+    assert (await mcp.each(resume=batch.batch)).status == "completed" and done(store) == [10, 20, 21, 11]
+    assert codexmcp("snippets", "state", JOB).json == {"1": True, "2": True}

@@ -63,3 +63,14 @@ def test_each_difference_fails_and_is_named(recorded):
             assert said in mcp.run_snippet(JOB, replay=recorded).error
         JOB.write_text(CODE.replace("value = ", "unused = value = "))
         assert mcp.run_snippet(JOB, replay=recorded).error is None
+
+
+def test_a_call_that_the_snippet_did_not_wait_for_counts_too(ledger):
+    write = 'call_mcp_tool("ledger__write", {"line": "a", "pause": 2})'
+    code = f"import asyncio\ntry:\n    await asyncio.wait_for({write}, 0.5)\nexcept TimeoutError:\n    print('late')"
+    with CodexMCP(allow=["*"]) as mcp:
+        mcp.call_tool("ledger__write", {"line": "warm"})
+        run = mcp.run(code, check=True).run
+        assert mcp.run(code, replay=run).error is None
+        assert "now calls" in mcp.run(code.replace('"a"', '"b"'), replay=run).error
+        assert "no longer makes call 1" in mcp.run("print('late')", replay=run).error

@@ -264,3 +264,19 @@ async def test_a_program_reviews_through_its_callbacks(store):
         assert "review callback gave" in (await mcp.run(SHOUT, review=lambda review: [99])).error
         await mcp.run(SHOUT, review=all_but_b, check=True)
     assert store.data == {"a": "ONE", "b": "two", "c": "THREE"}
+
+
+async def test_a_model_cannot_send_again_what_was_left_out(store, model):
+    write = call("store__put", key="x", value=1)
+    model.script(write, "Previewed.", write, "Done.")
+    async with Rig() as rig:
+        dry = await rig.run("call_llm('Write', tools=['store__put'])", dry_run=True)
+        applied = await rig.apply(dry.run, {dry.writes()[0]["call"]: "skip"})
+    assert "one that was left out" in applied.error and not store.log
+
+
+async def test_a_review_says_what_it_cannot_check(store):
+    store.plant(unmarked=True)
+    async with Rig(["once", "review", []], reviews=True) as rig:
+        await rig.value(TOOL + 'tool("put", key="b", value=tool("get", key="a"))')
+    assert "store__get is not marked read-only" in rig.reviews[0].caveats[0]

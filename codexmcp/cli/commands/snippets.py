@@ -131,8 +131,11 @@ def state(name: str, reset: bool) -> None:
     from codexmcp.store.jobs import Jobs
 
     project = Project()
-    name = Path(name).stem if "/" in name or name.endswith(".py") else name.rpartition(":")[2].partition("@")[0]
-    jobs = Jobs(project.settings.home, project.settings.folder)
+    jobs = Jobs(project.settings.home, project.settings.folder, project.settings.project)
+    path = Path(name).absolute() if "/" in name or name.endswith(".py") else None
+    name = jobs.name_of(path.stem, str(path)) if path else jobs.name_of(name, None)
+    if not (jobs.load(name).run or (path.is_file() if path else name in project.library.names())):
+        raise UsageError(f"There is no snippet {name!r}, and no state of one. For a file, give its path.")
     with closing(jobs.lock(name)) as lock:
         if reset and (run := lock.try_for("(a reset)")):
             raise CodexError(f"Run {run} is using the state of {name!r}. Wait until it has ended.")

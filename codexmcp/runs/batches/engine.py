@@ -50,7 +50,7 @@ class Engine:
         job, claims = self._batch.job, Claims(self._runner.jobs, self._batch.id)
         try:
             if job.name and not job.dry_run:
-                claims.claim_job(job.name, key_of([job.args, self._batch.rows_digest()]))
+                claims.claim_job(self._runner.job_name(job.snippet), key_of([job.args, self._batch.rows_digest()]))
                 claims.require_alone()
             program = prepare(job.code, job.helpers)
             require_sound(await self._runner.check(self._context, program), program)  # Once, and not for each item.

@@ -39,10 +39,13 @@ class Job:
     agent: str
     dry_run: bool
     helpers: dict[str, str] = field(default_factory=dict)
+    reference: str | None = None
 
     @classmethod
     def of(cls, snippet: Snippet, args: dict[str, Any], agent: str, *, dry_run: bool) -> Job:
-        return cls(snippet.name or None, snippet.code, args, agent, dry_run, dict(snippet.helpers or {}))
+        return cls(
+            snippet.name or None, snippet.code, args, agent, dry_run, dict(snippet.helpers or {}), snippet.reference
+        )
 
     @property
     def snippet(self) -> Snippet:
