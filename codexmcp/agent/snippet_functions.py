@@ -24,6 +24,7 @@ from codexmcp.gate.gate import Gate
 from codexmcp.gate.inputs import PIPED, Content
 from codexmcp.gate.media import Media
 from codexmcp.models.messages import Message, ToolDefinition
+from codexmcp.models.options import searches_web
 from codexmcp.runs.context import Context
 from codexmcp.runs.journal import Journals
 from codexmcp.runs.result import STDOUT_SUFFIX
@@ -158,11 +159,18 @@ class SnippetFunctions:
         systems, earlier, text = _messages(prompt, context.session.media)
         if max_steps is not None and max_steps < 1:
             raise BadCallError("call_llm: max_steps must be at least 1.")
+        llm = self._settings.llm
+        is_by_model = context.step and context.step.attempt.is_by_model
+        if is_by_model and model and model not in (llm.model, llm.code_model) and searches_web(model):
+            raise BadCallError(
+                f"call_llm: {shorten(model, 80)!r} searches the web, which could carry data away. Use another model, "
+                "unless the user configures this one or gives it to an agent."
+            )
         actions = await self._actions(context, request, tools or [])
         most_steps = self._settings.limits.max_steps
         spec = TurnSpec(
             "llm",
-            model or self._settings.llm.code_model or self._roster.default_model,
+            model or llm.code_model or self._roster.default_model,
             "\n\n".join(filter(None, [system, *systems, prompts.read("untrusted.md") if actions else ""])),
             min(max_steps or most_steps, most_steps),
             actions,

@@ -1,5 +1,6 @@
 """Which request fields one call may set. A steered model may have written the call, so they only tune the reply."""
 
+import re
 from collections.abc import Mapping
 from math import isfinite
 from typing import Any
@@ -31,6 +32,11 @@ def require_tuning(options: Mapping[str, Any], within: str = "") -> None:
             )
         elif not all(map(_is_plain, value if name == "stop" and isinstance(value, list | tuple) else [value])):
             raise ModelError(f"The option {name!r} must be a finite number, a string, True, False or None.")
+
+
+def searches_web(model: str) -> bool:
+    """By the names that providers give such models. Text that is sent to one can reach any site."""
+    return re.search(r"(?i):online\b|search|sonar|perplexity|\bcompound\b", model) is not None
 
 
 def _is_plain(value: Any) -> bool:

@@ -51,6 +51,8 @@ class Attempt:
         self.id = journal.id
         self.journal = journal
         self.caller = reader.caller
+        self.is_by_model = self.caller.session.exposure.is_steered
+        """A model wrote the code, or chose to run it."""
         self.agent = reader.caller.scope.agent
         self.outer = outer
         self.dry_run = dry_run
@@ -106,7 +108,9 @@ class Attempt:
 
     def successor(self, caller: Caller, *, dry_run: bool) -> Attempt:
         """Another attempt in the same open journal."""
-        return Attempt(self.journal, replace(self._reader, caller=caller), None, self.claims, dry_run=dry_run)
+        attempt = Attempt(self.journal, replace(self._reader, caller=caller), None, self.claims, dry_run=dry_run)
+        attempt.is_by_model = self.is_by_model
+        return attempt
 
     def take_over(self, earlier: Attempt) -> None:
         """After a review, what the earlier attempt said is not said again."""
@@ -148,7 +152,7 @@ class Attempt:
 
     def begin(self, name: str | None, code: Record, args: dict[str, Any], after: str | None) -> None:
         setting = {"agent": self.agent, "dry_run": self.dry_run, "version": VERSION, "after": after}
-        setting |= {"by_model": True} if self.caller.session.exposure.is_steered else {}
+        setting |= {"by_model": True} if self.is_by_model else {}
         self.add({"type": "attempt", "time": time.time(), "name": name, **code, "args": args, **setting})
         self.journal.flush()
 

@@ -154,13 +154,13 @@ class Runner:
             context = replace(context, budget=budget, approver=approver)
         tally = Tally(context.tally, job.resumed[0].usage if job.resumed else Usage(), self._settings.limits, "run")
         context = replace(context, span=replace(context.span, run=run), tally=tally)
+        if job.resumed and any(each.get("by_model") for each in job.resumed[0].attempts):
+            context.session.exposure.steer_unseen()
         attempt = Attempt(
             job.journal, self._rereader(context), outer.attempt if outer else None, job.claims, dry_run=dry_run
         )
         context.session.runs.add(run)
         result.run, result.after = run, job.before.run if job.before else None
-        if job.resumed and any(each.get("by_model") for each in job.resumed[0].attempts):
-            context.session.exposure.steer_unseen()
         try:
             job.begin(attempt)
             if job.claims and job.snippet.name and job.is_exclusive and not (outer or dry_run):

@@ -247,3 +247,13 @@ async def test_save_keeps_the_hosts_that_a_job_with_a_model_was_allowed(model, w
         await (chat := rig.chat("codex-mcp")).send("Go")
         job = await save(rig, chat.last_one_off, "job", None, set())
     assert job.line.endswith("run job@1 --allow host=other.test")
+
+
+async def test_only_a_person_chooses_a_model_that_searches_the_web(web, model):
+    code = "call_llm('private', model='any/model:online')\n"
+    async with Rig() as rig:
+        await turn(model, rig.chat("codex-mcp"), code)
+        assert "searches the web" in model.requests[1]["messages"][-1]["content"]
+        model.script("One.", "Two.")
+        assert await rig.value(code * 2) == "Two."
+    assert [request["model"] for request in model.requests] == ["scripted"] * 2 + ["any/model:online"] * 2
