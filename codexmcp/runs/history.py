@@ -49,7 +49,8 @@ def key_of(arguments: Any) -> str:
 def is_sound(record: Record) -> bool:
     kind = record["type"]
     return (
-        kind in _REQUIRED
+        isinstance(kind, str)
+        and kind in _REQUIRED
         and all(key in record for key in _REQUIRED[kind])
         and all(isinstance(value, _TYPES.get(key, object)) for key, value in record.items())
         and all(type(number) is int for number in record.get("seen", ()))
