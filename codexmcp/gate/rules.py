@@ -74,7 +74,10 @@ def _pattern_for(key: str, value: Any, user_home: Path) -> str:
     paths = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(path, str) and ".." not in path.split("/") for path in paths):
         return ""
-    folder = posixpath.dirname(posixpath.commonprefix([path.removeprefix("./") for path in paths]))
+    try:
+        folder = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+    except ValueError:  # Some are absolute and some are not.
+        return ""
     is_too_wide = folder in ("", "~") or user_home.is_relative_to(folder) or re.fullmatch("/[^/]*", folder)
     if is_too_wide or is_one_of(FOLDERS, key.lower().removesuffix("path")):
         return _literal(paths[0]) if len(paths) == 1 else ""
