@@ -108,5 +108,10 @@ def numbers_in(texts: Iterable[str]) -> list[int]:
     return numbers
 
 
+def numbers_typed(text: str) -> set[int]:
+    """As a person answers a question, with commas or spaces between them."""
+    return set(numbers_in(text.replace(",", " ").split()))
+
+
 def brief(arguments: object) -> str:
     return shorten(compact_json(arguments), 300)

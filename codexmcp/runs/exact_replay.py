@@ -18,7 +18,6 @@ class ExactReplay(Replay):
     def __init__(self, history: History, reader: Rereader, decider: Decider) -> None:
         entries, resume = history.entries(), Resume(decider.run)
         super().__init__(entries, resume, reader, decider, lambda *_, **fields: None, would_fail_again=False)
-        self._expected = [entries[number] for number in history.latest_calls if number in entries]
 
     def _to_make_again(self, *_: Any) -> set[Entry]:
         return set()
@@ -36,6 +35,10 @@ class ExactReplay(Replay):
 
 class TestReplay(ExactReplay):
     """For today's code. It must make all of the journal's calls too, and each difference is put into words."""
+
+    def __init__(self, history: History, reader: Rereader, decider: Decider) -> None:
+        super().__init__(history, reader, decider)
+        self._expected = [self.entries[number] for number in history.latest_calls if number in self.entries]
 
     def enter(self, wanted: Wanted, *, whole: bool) -> Verdict:
         verdict = super().enter(wanted, whole=whole)

@@ -75,8 +75,8 @@ class Runner:
         self.jobs = Jobs(settings.home, settings.folder, settings.project)
         self._opener = Opener(settings, journals, self.variables, scope_of)
 
-    async def check(self, context: Context, program: Program, *, live: bool = False) -> list[Finding]:
-        return await check(program, context.scope, self._catalog, live=live)
+    async def check(self, context: Context, program: Program) -> list[Finding]:
+        return await check(program, context.scope, self._catalog)
 
     async def run(
         self,

@@ -13,7 +13,7 @@ from codexmcp.core.text import printable, shorten
 from codexmcp.gate.approver import Answer, Choice, Question
 from codexmcp.gate.presentation import Presented, grouped
 from codexmcp.gate.proposal import Review, Write
-from codexmcp.runs.decisions import numbers_in
+from codexmcp.runs.decisions import numbers_typed
 from codexmcp.servers.tool import Elicitation
 
 Form = types.ElicitRequestFormParams
@@ -89,7 +89,7 @@ class FormAsker:
                 return Answer("no", shorten(str(given.get("reason") or ""), 1000))
             calls = {write.call for write in writes}
             with suppress(UsageError):
-                if (left_out := set(numbers_in(str(given.get("leave_out") or "").replace(",", " ").split()))) <= calls:
+                if (left_out := numbers_typed(str(given.get("leave_out") or ""))) <= calls:
                     return calls - left_out
             complaint = "Nothing was done. To leave calls out, give their numbers from this list.\n"
         return None

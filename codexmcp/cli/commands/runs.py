@@ -7,7 +7,6 @@ import click
 
 from codexmcp.cli.options import json_option
 from codexmcp.cli.output import local_time, say, write, write_json, write_listing
-from codexmcp.cli.run_tree import RunTree
 from codexmcp.cli.terminal.wording import usage_line
 from codexmcp.config.paths import Locations
 from codexmcp.core.secrets import Secrets
@@ -16,7 +15,6 @@ from codexmcp.core.text import as_text, shorten
 from codexmcp.runs.history import ROOT, History
 from codexmcp.runs.journal import Journals, is_batch
 from codexmcp.runs.model_log import messages_of
-from codexmcp.runs.originals import EarlierReads
 
 _STEP_KEYS = ("call", "under", "tool", "outcome")
 
@@ -67,6 +65,9 @@ def show(run: str, prompts: bool, as_json: bool) -> None:
 
     For a batch, show its totals and the items that failed.
     """
+    from codexmcp.cli.run_tree import RunTree
+    from codexmcp.runs.originals import EarlierReads
+
     journals = _journals()
     if is_batch(run):
         _show_batch(journals, run, as_json)

@@ -12,7 +12,7 @@ from codexmcp.core.text import matches
 from codexmcp.gate.approver import Answer
 from codexmcp.gate.presentation import Group, Line, Presented, grouped
 from codexmcp.gate.proposal import Review
-from codexmcp.runs.decisions import numbers_in, ranges
+from codexmcp.runs.decisions import numbers_typed, ranges
 
 _MENU_ROWS = 8
 
@@ -71,7 +71,7 @@ class ReviewPager:
     def _named(self, text: str) -> set[int]:
         """By number, or by a glob for the tool, for the whole of an argument, or for the end of a path."""
         if re.fullmatch(r"[\d\s,-]+", text):
-            if beyond := (numbers := set(numbers_in(text.replace(",", " ").split()))) - self._writes.keys():
+            if beyond := (numbers := numbers_typed(text)) - self._writes.keys():
                 raise UsageError(f"There is no write {min(beyond)}.")
         else:
             names = {n: [w.tool, *(f.value for f in w.fields if type(f.value) is str)] for n, w in self._writes.items()}
