@@ -104,6 +104,7 @@ class SnippetFunctions:
 
     async def job_state(self, context: Context) -> dict[str, Any]:
         assert isinstance(context.step, WorkerStep)
+        context.session.exposure.note_data()
         return await context.step.job_state()
 
     async def attach(self, context: Context, data: str, mime_type: str) -> str:

@@ -257,3 +257,11 @@ async def test_only_a_person_chooses_a_model_that_searches_the_web(web, model):
         model.script("One.", "Two.")
         assert await rig.value(code * 2) == "Two."
     assert [request["model"] for request in model.requests] == ["scripted"] * 2 + ["any/model:online"] * 2
+
+
+def test_a_jobs_state_is_data_that_has_been_read(web, model, project):
+    (job := project / "job.py").write_text("call_mcp_tool('ledger__fetch', {'url': call_llm(str(job_state()))})")
+    model.script(LEAK)
+    with CodexMCP() as mcp:
+        run = mcp.run_snippet(job)
+    assert (run.status, web.count("fetch")) == ("declined", 0)
