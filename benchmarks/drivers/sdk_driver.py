@@ -6,11 +6,13 @@ import json
 import sys
 import textwrap
 
-from codexmcp.core.imports import import_quickly, own_process
+from codexmcp.core.imports import own_process
+from codexmcp.servers.sdk import import_client
 
 
 async def main(server, code):
-    from mcp import Client, StdioServerParameters
+    from mcp.client import Client
+    from mcp.client.stdio import StdioServerParameters
 
     async with Client(StdioServerParameters(**server), validate_tool_results=False) as client:
 
@@ -25,7 +27,7 @@ async def main(server, code):
 
 # The same treatment of imports and of the collector as codexmcp gives itself.
 own_process()
-import_quickly("mcp")
+import_client()
 gc.freeze()
 gc.set_threshold(20_000)
 asyncio.run(main(**json.loads(sys.argv[1])))

@@ -113,7 +113,7 @@ class Extension:
         return f"{type(error).__name__}: {error} ({self._path}{f', line {lines[-1]}' if lines else ''})"
 
     def _build_server(self) -> Server[Any]:
-        import_quickly("mcp")
+        import_quickly("mcp.server")
         from mcp import types
         from mcp.server import Server
         from pydantic_core import to_jsonable_python

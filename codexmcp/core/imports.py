@@ -1,9 +1,10 @@
 """Imports a library that is made of pydantic models, without most of what that usually costs.
 
-That takes patching pydantic, openai and the collector, so it is done only in our own command's process. In a program
+That takes patching libraries and the collector, so it is done only in our own command's process. In a program
 that embeds codexmcp, nothing here does more than a plain import.
 """
 
+import builtins
 import gc
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,8 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
 from threading import RLock, get_ident
+from types import ModuleType
+from typing import Any
 
 _importing = RLock()
 _freezes = False
@@ -76,7 +79,7 @@ def _postpone(name: str) -> None:
     """Enters a package whose __init__ only gathers names from its modules. That runs when one is first asked for."""
     if name in sys.modules or not ((spec := _find(name)) and (loader := spec.loader)):
         return
-    package = sys.modules[name] = module_from_spec(spec)
+    package = module_from_spec(spec)
     ran_in: set[int] = set()  # Running it again is harmless, so no thread needs to wait for another.
 
     def gather(attribute: str) -> object:
@@ -87,19 +90,59 @@ def _postpone(name: str) -> None:
         return getattr(package, attribute)
 
     vars(package)["__getattr__"] = gather
-    parent, _, child = name.rpartition(".")
+    _enter(package)
+
+
+def _enter(module: ModuleType) -> None:
+    sys.modules[module.__name__] = module
+    parent, _, child = module.__name__.rpartition(".")
     if parent in sys.modules:
-        setattr(sys.modules[parent], child, package)
+        setattr(sys.modules[parent], child, module)
 
 
-def import_quickly(name: str, *, postponing: Sequence[str] = ()) -> None:
-    """Imports the module, and leaves the collector and pydantic as they were."""
+class _LazyName(type):
+    """Stands for a class or function. Its module is imported when it is called, and has no instances before that."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module(cls.__module__), cls.__name__)(*args, **kwargs)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return cls.__module__ in sys.modules and isinstance(value, getattr(import_module(cls.__module__), cls.__name__))
+
+
+class _LazyModule(ModuleType):
+    def __getattr__(self, name: str) -> _LazyName:
+        return _LazyName(name, (), {"__module__": self.__name__})
+
+
+def _import_without(name: str, unneeded: Sequence[str]) -> None:
+    """Only this one module sees the stand-ins. Python 3.15's lazy imports would not do: isinstance() resolves them."""
+
+    def importer(wanted: str, *rest: Any, **named: Any) -> ModuleType:
+        is_lazy = wanted in unneeded and wanted not in sys.modules
+        return _LazyModule(wanted) if is_lazy else __import__(wanted, *rest, **named)
+
+    spec = _find(name)
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": importer}
+    _enter(module)
+    spec.loader.exec_module(module)
+
+
+def import_quickly(name: str, *, postponing: Sequence[str] = (), without: Sequence[str] = ()) -> None:
+    """Imports the module, and leaves the collector and pydantic as they were.
+
+    It is imported `without` modules from which it takes only classes and functions, until it calls one of those.
+    """
     if not _owns_process:
         import_module(name)
     elif name not in sys.modules:
         with _importing, collector_paused(), _validators_deferred():
             for package in postponing:
                 _postpone(package)
+            if without and name not in sys.modules:
+                _import_without(name, without)
             import_module(name)
             if _freezes:
                 gc.freeze()

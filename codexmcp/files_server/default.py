@@ -20,7 +20,7 @@ class _Builder:
     config: FilesConfig
 
     def __call__(self) -> Any:
-        import_quickly("mcp")
+        import_quickly("mcp.server")
         from codexmcp.files_server.mcp_server import build
 
         return build(self.config)

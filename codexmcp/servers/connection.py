@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
+import mcp.types as types
+from mcp.client import Client
 from mcp.client.extension import advertise
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types.version import LATEST_MODERN_VERSION, MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel
 

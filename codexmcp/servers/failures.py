@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from http import HTTPStatus
 
-import httpx2
-from mcp import ConnectionClosedError, MCPError, SessionNotFoundError, UrlElicitationRequiredError, types
+import mcp.types as types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError, UrlElicitationRequiredError
 from pydantic import ValidationError
 
 from codexmcp.config.settings import ServerConfig
@@ -23,10 +23,6 @@ from codexmcp.servers.wire import Exchange
 _REFUSALS = set(range(400, 500)) - {408, 499}  # A proxy gives these two when it has stopped waiting.
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _MESSAGE_CHARS = 2000
-
-
-class OversizedEventError(httpx2.SSEError):
-    """One event of a stream is larger than a result may be."""
 
 
 class TaskFailedError(MCPError):
@@ -62,7 +58,7 @@ def no_answer(seconds: float, setting: str) -> str:
 
 
 def status_of(error: BaseException, exchange: Exchange) -> int | None:
-    return error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else exchange.http_status
+    return getattr(getattr(error, "response", None), "status_code", exchange.http_status)
 
 
 class Failures:
@@ -116,12 +112,11 @@ class Failures:
             if status in (401, 403) and any(name.lower() == "authorization" for name in self._server.headers):
                 return f"{why}. Check its Authorization header"
             return f"{why}. {login}, or give it a key in `headers`" if status == 401 else why
-        network = error.__cause__ if isinstance(error, MCPError) else error
-        if isinstance(network, OversizedEventError):
-            return str(network)
-        if isinstance(network, httpx2.RequestError):
-            host = httpx2.URL(self._server.url).netloc.decode()  # The rest of a URL may hold a key.
-            return f"the connection to {host} failed ({str(network) or type(network).__name__})"
+        if self._server.url:
+            from codexmcp.servers.remote import network_failure
+
+            if why := network_failure(error.__cause__ if isinstance(error, MCPError) else error, self._server.url):
+                return why
         if isinstance(error, ConnectionClosedError):
             code = self._process.exit_code if self._process else None
             if code is None:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from mcp import Client, MCPError
+from mcp.client import Client
+from mcp.shared.exceptions import MCPError
 from mcp.types import METHOD_NOT_FOUND
 
 from codexmcp.core.concurrency import concurrently

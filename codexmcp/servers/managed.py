@@ -11,8 +11,8 @@ import anyio
 
 from codexmcp.config.settings import ServerConfig
 from codexmcp.core.errors import ToolError
-from codexmcp.core.imports import import_quickly
 from codexmcp.servers.connector import ConnectOptions, Connector
+from codexmcp.servers.sdk import import_client
 from codexmcp.servers.tool import ToolEntries
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ class ManagedServer:
     async def _list_in_time(self) -> LiveListing:
         self.connector.prestart()
         await anyio.sleep(0)  # The other servers that are being started spawn now, and get ready during the import.
-        import_quickly("mcp")
+        import_client()
         with anyio.move_on_after(self.config.startup_seconds):
             # Some servers announce a change as they start, which would leave their listing always stale.
             for _ in range(_MAX_LISTINGS):

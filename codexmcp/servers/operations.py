@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from mcp import types
+import mcp.types as types
 from pydantic import BaseModel
 
 from codexmcp.core.text import compact_json

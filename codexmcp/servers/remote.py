@@ -12,10 +12,23 @@ from mcp.types import PARSE_ERROR, JSONRPCError, JSONRPCResponse
 from pydantic_core import to_json
 
 from codexmcp.config.settings import ServerConfig
-from codexmcp.servers.failures import OversizedEventError
 from codexmcp.servers.wire import LARGE_BYTES, TURNED_AWAY, Exchange, Wire, current_exchange, oversized, parse, repaired
 
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.UnsupportedProtocol)
+
+
+class OversizedEventError(httpx2.SSEError):
+    """One event of a stream is larger than a result may be."""
+
+
+def network_failure(error: BaseException | None, url: str) -> str:
+    """The error in words, if it is the network's."""
+    if isinstance(error, OversizedEventError):
+        return str(error)
+    if isinstance(error, httpx2.RequestError):
+        host = httpx2.URL(url).netloc.decode()  # The rest of a URL may hold a key.
+        return f"the connection to {host} failed ({str(error) or type(error).__name__})"
+    return ""
 
 
 class _ObservingClient(httpx2.AsyncClient):

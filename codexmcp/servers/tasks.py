@@ -8,8 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from mcp import ClientSession, MCPError, types
+import mcp.types as types
+from mcp.client import ClientSession
 from mcp.client.session import ClientRequestContext
+from mcp.shared.exceptions import MCPError
 
 from codexmcp.servers.failures import TaskFailedError, is_servers_own
 from codexmcp.servers.listing import Fetch

@@ -51,3 +51,30 @@ assert mcp.types.CompleteRequest.__pydantic_complete__ and "ErrorObject" in vars
 def test_a_program_that_embeds_us_keeps_its_libraries_and_collector_as_they_are(model):
     model.script("Hello")
     subprocess.run([sys.executable, "-c", EMBEDDING], check=True)
+
+
+CLIENT_ALONE = """
+import anyio, sys
+from codexmcp.core.imports import own_process
+from codexmcp.servers.sdk import import_client
+
+own_process()
+import_client()
+assert "mcp.server" not in sys.modules
+from mcp import Client, StdioServerParameters
+from mcp.server import MCPServer
+
+async def main():
+    server = MCPServer("inner")
+    server.tool(name="seven")(lambda: 7)
+    files = StdioServerParameters(command=sys.executable, args=["-m", "codexmcp", "serve-files", "."])
+    for target, mode in ((server, "auto"), (server, "legacy"), (files, "auto")):
+        async with Client(target, mode=mode) as client:
+            assert (await client.list_tools()).tools
+
+anyio.run(main)
+"""
+
+
+def test_an_agents_own_code_has_the_whole_sdk():
+    subprocess.run([sys.executable, "-c", CLIENT_ALONE], check=True)
