@@ -1,21 +1,16 @@
 """Wires the parts together. A Runtime is what a process keeps, and an Invocation is what one use of it brings.
 
 Every front door is a thin adapter over an Invocation. Making either starts nothing: servers, workers and the model's
-client start when they are first needed.
+client start when they are first needed. The parts that deal with a model are not even imported until then.
 """
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from codexmcp.agent.actions import Executor
-from codexmcp.agent.chat import ChatSession
 from codexmcp.agent.discovery import Discovery
-from codexmcp.agent.loop import Loop
-from codexmcp.agent.meta_tools import MetaTools
-from codexmcp.agent.preview import Preview
-from codexmcp.agent.roster import Roster
 from codexmcp.agent.scopes import Scopes
 from codexmcp.agent.snippet_functions import SnippetFunctions
 from codexmcp.catalog.cache import ToolCache
@@ -36,7 +31,6 @@ from codexmcp.gate.budget import Budget
 from codexmcp.gate.caller import Session, Span
 from codexmcp.gate.consent import Consent
 from codexmcp.gate.gate import Gate
-from codexmcp.models.client import ModelClient
 from codexmcp.runs.context import Context
 from codexmcp.runs.journal import Journals
 from codexmcp.runs.runner import Runner
@@ -45,6 +39,16 @@ from codexmcp.sandbox.processes import INHERITED
 from codexmcp.servers.pool import Connections, ServerPool
 from codexmcp.store.chats import ChatFile
 from codexmcp.store.library import Library
+
+if TYPE_CHECKING:
+    from codexmcp.agent.actions import Executor
+    from codexmcp.agent.call_llm import CallLlm
+    from codexmcp.agent.chat import ChatSession
+    from codexmcp.agent.loop import Loop
+    from codexmcp.agent.meta_tools import MetaTools
+    from codexmcp.agent.preview import Preview
+    from codexmcp.agent.roster import Roster
+    from codexmcp.models.client import ModelClient
 
 
 class Runtime:
@@ -62,6 +66,8 @@ class Runtime:
         return self._sandboxes.setdefault(key, Sandbox(settings.limits, settings.environment))
 
     def models(self, settings: Settings) -> ModelClient:
+        from codexmcp.models.client import ModelClient
+
         return self._models.setdefault((settings.llm, settings.limits), ModelClient(settings.llm, settings.limits))
 
     def embeddings(self, settings: Settings) -> Embeddings:
@@ -99,9 +105,9 @@ class Invocation:
         self._own_runtime = None
         if runtime is None:
             runtime = self._own_runtime = Runtime()
-        self.sandbox, self.models = runtime.sandbox(settings), runtime.models(settings)
+        self._runtime, self.sandbox = runtime, runtime.sandbox(settings)
 
-        trust = Trust(settings.locations, settings.project, ask_trust)
+        self._trust = trust = Trust(settings.locations, settings.project, ask_trust)
         self.servers = servers_or_default(settings)
         self.agents = Agents(settings, trust, self.warn)
         self.library = Library(settings.home, settings.project, trust)
@@ -123,19 +129,55 @@ class Invocation:
         self.discovery = Discovery(
             catalog, self._shapes, self.consent, self.library, runtime.embeddings(settings), self.warn
         )
-        recent = RecentTools(settings.home)
-        self.meta_tools = MetaTools(self.runner, self.library, self.discovery, self.consent, audit, recent)
-        self.executor = Executor(audit, secrets)
-        self.loop = Loop(self.models, self.executor, secrets)
-        self.preview = Preview(catalog, self.discovery, recent, self.executor, settings.limits.preview_chars)
-        self.roster = Roster(
-            settings, self.agents, self.scopes, gate, catalog, audit, self.loop, self.meta_tools, self.preview, trust
-        )
+        self._recent = RecentTools(settings.home)
         self._functions = SnippetFunctions(
-            settings, gate, catalog, self.runner, self.journals, self.loop, self.roster, self.discovery
+            gate, self.runner, self.journals, self.discovery, lambda: self.roster, lambda: self._call_llm
         )
         for warning in settings.warnings:
             self.warn(warning)
+
+    @cached_property
+    def models(self) -> ModelClient:
+        return self._runtime.models(self.settings)
+
+    @cached_property
+    def meta_tools(self) -> MetaTools:
+        from codexmcp.agent.meta_tools import MetaTools
+
+        return MetaTools(self.runner, self.library, self.discovery, self.consent, self._audit, self._recent)
+
+    @cached_property
+    def executor(self) -> Executor:
+        from codexmcp.agent.actions import Executor
+
+        return Executor(self._audit, self.secrets)
+
+    @cached_property
+    def loop(self) -> Loop:
+        from codexmcp.agent.loop import Loop
+
+        return Loop(self.models, self.executor, self.secrets)
+
+    @cached_property
+    def preview(self) -> Preview:
+        from codexmcp.agent.preview import Preview
+
+        return Preview(self.catalog, self.discovery, self._recent, self.executor, self.settings.limits.preview_chars)
+
+    @cached_property
+    def roster(self) -> Roster:
+        from codexmcp.agent.roster import Roster
+
+        tools = self.gate, self.catalog, self._audit
+        return Roster(
+            self.settings, self.agents, self.scopes, *tools, self.loop, self.meta_tools, self.preview, self._trust
+        )
+
+    @cached_property
+    def _call_llm(self) -> CallLlm:
+        from codexmcp.agent.call_llm import CallLlm
+
+        return CallLlm(self.settings, self.gate, self.catalog, self.loop, self.roster)
 
     def warn(self, text: str) -> None:
         """Says each thing once."""
@@ -158,6 +200,8 @@ class Invocation:
         no_tools: bool = False,
     ) -> ChatSession:
         """Starts a chat, or resumes the one in the file, with its agent unless another is named. Close it after use."""
+        from codexmcp.agent.chat import ChatSession
+
         file = ChatFile(path) if path else None
         try:
             name = (

@@ -2,38 +2,30 @@
 
 import re
 from base64 import b64decode
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anyio import to_thread
 
-from codexmcp.agent import prompts
-from codexmcp.agent.actions import Action, Observation, observe
-from codexmcp.agent.conversation import Conversation
-from codexmcp.agent.direct import direct_actions, function_name
 from codexmcp.agent.discovery import Discovery
-from codexmcp.agent.loop import Loop, TurnSpec
-from codexmcp.agent.roster import Roster
-from codexmcp.agent.structured import Structure
-from codexmcp.catalog.catalog import Catalog
-from codexmcp.config.settings import Settings
-from codexmcp.core.errors import BadCallError, ModelError, ToolError, UsageError
-from codexmcp.core.text import matches, shorten
+from codexmcp.core.errors import BadCallError, ToolError, UsageError
+from codexmcp.core.text import shorten
 from codexmcp.gate.gate import Gate
 from codexmcp.gate.inputs import PIPED, Content
-from codexmcp.gate.media import Media
-from codexmcp.models.messages import Message, ToolDefinition
-from codexmcp.models.options import searches_web
 from codexmcp.runs.context import Context
 from codexmcp.runs.journal import Journals
 from codexmcp.runs.result import STDOUT_SUFFIX
 from codexmcp.runs.runner import Runner
-from codexmcp.runs.steps import CallbackStep, Step, TaskStep, WorkerStep
+from codexmcp.runs.steps import Step, TaskStep, WorkerStep
 from codexmcp.runs.tool_step import ToolStep
 from codexmcp.sandbox.host import Request
 from codexmcp.sandbox.language.functions import AWAITED
-from codexmcp.servers.tool import Tool
+
+if TYPE_CHECKING:
+    from codexmcp.agent.call_llm import CallLlm
+    from codexmcp.agent.roster import Roster
 
 # How an awaited function is journalled. Any other is a TaskStep, whose result a resume gives back whole.
 _STEPS: dict[str, type[Step]] = {"call_llm": Step, "run_snippet": WorkerStep}
@@ -44,23 +36,20 @@ _NOT_JOURNALLED = ("result_of", "attach", "bytes_of", "job_state")
 class SnippetFunctions:
     def __init__(
         self,
-        settings: Settings,
         gate: Gate,
-        catalog: Catalog,
         runner: Runner,
         journals: Journals,
-        loop: Loop,
-        roster: Roster,
         discovery: Discovery,
+        roster: Callable[[], Roster],
+        call_llm: Callable[[], CallLlm],
     ) -> None:
-        self._settings = settings
+        """The last two are made when a snippet first needs a model."""
         self._gate = gate
-        self._catalog = catalog
         self._runner = runner
         self._journals = journals
-        self._loop = loop
-        self._roster = roster
         self._discovery = discovery
+        self._roster = roster
+        self._call_llm = call_llm
 
     async def answer(self, context: Context, request: Request) -> Any:
         """Calls the gate for call_mcp_tool, and for any other function the method of its name."""
@@ -81,8 +70,11 @@ class SnippetFunctions:
             context.session.exposure.steer_unseen()
         return value
 
+    async def call_llm(self, context: Context, **given: Any) -> Any:
+        return await self._call_llm()(context, **given)
+
     async def call_agent(self, context: Context, name: str, task: str) -> str:
-        return await self._roster.delegate(context, name, task)
+        return await self._roster().delegate(context, name, task)
 
     async def run_snippet(self, context: Context, name: str, args: dict[str, Any] | None) -> Any:
         return await self._runner.run_nested(context, name, args or {})
@@ -144,84 +136,6 @@ class SnippetFunctions:
         wanted = [names] if isinstance(names, str) else names
         return [await self._discovery.details(context.scope, str(name)) for name in wanted]
 
-    async def call_llm(
-        self,
-        context: Context,
-        request: Request,
-        prompt: str | list[Any],
-        system: str | None,
-        schema: dict[str, Any] | bool | None,
-        tools: list[Any] | None,
-        model: str | None,
-        max_steps: int | None,
-        stop_on: str | None,
-        options: dict[str, Any] | None,
-    ) -> Any:
-        systems, earlier, text = _messages(prompt, context.session.media)
-        if max_steps is not None and max_steps < 1:
-            raise BadCallError("call_llm: max_steps must be at least 1.")
-        llm = self._settings.llm
-        is_by_model = context.step and context.step.attempt.is_by_model
-        if is_by_model and model and model not in (llm.model, llm.code_model) and searches_web(model):
-            raise BadCallError(
-                f"call_llm: {shorten(model, 80)!r} searches the web, which could carry data away. Use another model, "
-                "unless the user configures this one or gives it to an agent."
-            )
-        actions = await self._actions(context, request, tools or [])
-        most_steps = self._settings.limits.max_steps
-        spec = TurnSpec(
-            "llm",
-            model or llm.code_model or self._roster.default_model,
-            "\n\n".join(filter(None, [system, *systems, prompts.read("untrusted.md") if actions else ""])),
-            min(max_steps or most_steps, most_steps),
-            actions,
-            None if schema is None else Structure(schema),
-            _stop_on(stop_on, actions),
-            options=options or {},
-            chose_steps=max_steps is not None and max_steps <= most_steps,
-        )
-        try:
-            return await self._loop.turn(context, spec, Conversation(earlier), text)
-        except ModelError as error:
-            raise ToolError(f"call_llm failed: {error}", kind="model") from None
-
-    async def _actions(self, context: Context, request: Request, tools: list[Any]) -> dict[str, Action]:
-        actions: dict[str, Action] = {}
-        for entry in tools:
-            if isinstance(entry, str):
-                actions |= direct_actions(self._gate, await self._matching(context, entry))
-            elif not isinstance(entry, dict):
-                raise BadCallError("call_llm: tools takes tool names, globs and functions made with def.")
-            elif (name := function_name(entry["name"])) in actions:
-                raise BadCallError(f"call_llm: two of the tools are named {name!r}.")
-            else:
-                definition = ToolDefinition(name, entry["description"], entry["parameters"])
-                actions[name] = Action(definition, partial(_call_back, request, name, entry["ref"]))
-        return actions
-
-    async def _matching(self, context: Context, glob: str) -> list[Tool]:
-        assert context.step
-        scope, found = context.scope, list[Tool]()
-
-        async def names() -> list[tuple[str, bool | None]]:
-            listing = await self._catalog.listing(scope, [server.name for server in scope.owners(glob)] or None)
-            found.extend(tool for tool in listing.flat() if matches([glob], tool.name, tool.bare_name))
-            found.extend([] if found else [await self._catalog.find(scope, glob)])
-            return [(tool.name, tool.read_only) for tool in found]
-
-        # A replay with no servers has only the names, and needs no more.
-        recorded = await context.step.look_up("tools", glob, names)
-        return found or [Tool(name, "", name, read_only=read_only) for name, read_only in recorded]
-
-
-async def _call_back(request: Request, name: str, ref: int, context: Context, arguments: dict[str, Any]) -> Observation:
-    async def in_worker(beneath: Context) -> Any:
-        assert isinstance(beneath.step, CallbackStep)
-        async with beneath.step.in_worker():
-            return await request.call_back(ref, arguments, beneath.step)
-
-    return observe(context, await context.once(CallbackStep, name, arguments, in_worker))
-
 
 def _input(context: Context, name: str) -> Content:
     assert context.step
@@ -234,31 +148,3 @@ def _input(context: Context, name: str) -> Content:
         else "Only a chat has what was piped into it or attached. A job takes a parameter, as `run --input KEY=FILE`."
     )
     raise BadCallError(f"result_of: there is no input {shorten(name, 200)!r}. {advice}")
-
-
-def _messages(prompt: str | list[Any], media: Media) -> tuple[list[str], list[Message], str]:
-    """The system messages, the conversation so far, and the user's last message."""
-    systems, messages = [], []
-    for entry in [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt:
-        match entry:
-            case {"role": "system" | "developer", "content": str(text)}:
-                systems.append(text)
-            case {"role": "user" | "assistant" as role, "content": str(text)}:
-                messages.append(Message(role, text, attachments=media.named_in(text) if role == "user" else ()))
-            case _:
-                raise BadCallError(
-                    'call_llm: each message is {"role": "system", "user" or "assistant", "content": str}.'
-                )
-    if not messages or messages[-1].role != "user":
-        raise BadCallError("call_llm: the last message must be the user's.")
-    return systems, messages[:-1], messages[-1].text
-
-
-def _stop_on(name: str | None, actions: dict[str, Action]) -> str | None:
-    if name is None:
-        return None
-    if function_name(name) not in actions:
-        raise BadCallError(
-            f"call_llm: stop_on is {name!r}, which is not among its tools ({', '.join(actions) or 'none'})."
-        )
-    return function_name(name)

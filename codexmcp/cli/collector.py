@@ -14,7 +14,7 @@ _THRESHOLD = 20_000
 _TICK_SECONDS = 0.05
 # In CPU time, so that an idle command does not collect, and a busy one spends a small share on it.
 _LEAST_WORK_SECONDS = 0.025
-_WORK_PER_COLLECTION = 15
+_WORK_PER_COLLECTION = 40
 
 
 def collect_regularly() -> None:

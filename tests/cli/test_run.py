@@ -153,6 +153,15 @@ def test_help_and_listings_import_nothing_heavy(words):
         assert all("name" in row for row in json.loads(codexmcp(*words, "--json").out))
 
 
+def test_a_run_over_stdio_imports_no_server_http_or_model_code(configure):
+    configure()
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "run", "-"]
+    done = subprocess.run(command, input="call_mcp_tool('demo__add', dict(a=1, b=2))", capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "3" in done.stdout and "mcp.client.session" in imported
+    assert not {"mcp.server.lowlevel", "httpx2", "openai", "codexmcp.agent.loop"} & imported
+
+
 def test_an_empty_file_is_not_a_job_that_worked():
     assert "The snippet is empty" in codexmcp("run", "-", input="\n# nothing\n", code=1).err
 
