@@ -14,6 +14,7 @@ from codexmcp.core.secrets import CUT
 from codexmcp.core.text import compact_json, encodable
 from codexmcp.gate.inputs import PIPED, Content, read_input, text_or_bytes
 from codexmcp.gate.media import Media
+from codexmcp.runs.report import ends_of
 
 _MEDIA_TYPES = {
     **{f".{kind}": f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")},
@@ -104,8 +105,4 @@ def _way_to(attached: Attached, spec: TurnSpec) -> str:
 
 
 def _ends(text: str, chars: int) -> str:
-    """The marks let a secret that a cut went through be masked."""
-    if len(text) <= chars:
-        return text
-    head, tail = chars * 3 // 4, chars // 4
-    return f"{text[:head]}{CUT}\n[{len(text) - head - tail:,} characters cut]\n{CUT}{text[len(text) - tail :]}"
+    return text if len(text) <= chars else ends_of(text, chars * 3 // 4, chars // 4)

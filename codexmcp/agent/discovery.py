@@ -12,7 +12,8 @@ from codexmcp.catalog.scope import Scope
 from codexmcp.catalog.search import PAGE as PAGE
 from codexmcp.catalog.search import Index, queries_in
 from codexmcp.catalog.shapes import Shapes
-from codexmcp.catalog.signature import name_repeats, signature, summary, type_text
+from codexmcp.catalog.signature import name_repeats, signature, summary
+from codexmcp.catalog.type_text import type_text
 from codexmcp.core.errors import ToolError
 from codexmcp.core.text import did_you_mean, nearest, shorten
 from codexmcp.gate.consent import Consent

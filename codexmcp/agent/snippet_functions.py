@@ -107,7 +107,7 @@ class SnippetFunctions:
             b64decode(data := "".join(data.split()), validate=True)
         except ValueError:
             raise BadCallError("attach: data must be bytes, or a string of base64. For text, use .encode().") from None
-        context.step.attempt.attached[marker := context.session.media.marker(mime_type.lower(), data)] = None
+        context.step.attempt.output.attached[marker := context.session.media.marker(mime_type.lower(), data)] = None
         return marker
 
     async def bytes_of(self, context: Context, marker: str) -> bytes:

@@ -50,14 +50,14 @@ class Shapes:
 
     def describe(self, fingerprint: str, tool: Tool, budget: int = 200) -> str | None:
         """The shape as a type."""
-        from codexmcp.catalog.signature import type_text
+        from codexmcp.catalog.type_text import type_text
 
         shape = self.shape(fingerprint, tool)
         return type_text(shape, budget) if shape else None
 
     def shape(self, fingerprint: str, tool: Tool) -> dict[str, Any]:
         """Empty if no result has been seen, or if the tool's output schema is as good."""
-        from codexmcp.catalog.signature import describes
+        from codexmcp.catalog.shapes_compare import describes
 
         shape = self._known(_key(fingerprint, tool))[1]
         return {} if shape and tool.output_schema and describes(tool.output_schema, shape) else shape

@@ -12,9 +12,9 @@ from functools import reduce
 from itertools import islice
 from typing import Any
 
+from codexmcp.catalog.schema_reader import FORMS, PYTHON_LITERAL
 from codexmcp.catalog.shapes_keys import MAX_FIELDS, field_names, words_of
 from codexmcp.catalog.shapes_text import form_of
-from codexmcp.catalog.signature import FORMS, PYTHON_LITERAL
 from codexmcp.servers.tool import Tool
 
 Shape = dict[str, Any]

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,12 +15,12 @@ from codexmcp.core.events import Outcome
 from codexmcp.core.storage import Record
 from codexmcp.core.text import shorten
 from codexmcp.gate.caller import Caller
-from codexmcp.gate.results import beginning, excerpt, left_out
 from codexmcp.runs.claims import Claims, State
 from codexmcp.runs.decisions import Decider, Resume
 from codexmcp.runs.exact_replay import ExactReplay, TestReplay
 from codexmcp.runs.history import Entry, History
 from codexmcp.runs.journal import VERSION, JournalFile
+from codexmcp.runs.output import Output
 from codexmcp.runs.plan import Approvals, Loops, Pauses
 from codexmcp.runs.replay import Replay
 from codexmcp.runs.result import RunResult
@@ -31,7 +30,6 @@ from codexmcp.sandbox.language.program import place
 _GRACE_SECONDS = 10
 _CANCELLED_GRACE_SECONDS = 2
 _MOST_WARNINGS = 10
-_MOST_COMPARED = 20
 
 
 class Attempt:
@@ -64,9 +62,7 @@ class Attempt:
         """Those that it has come to write with."""
         self.calls: dict[int, dict[str, Any]] = {}
         self.warnings: list[str] = []
-        self.printed: dict[str, list[str]] = {"stdout": [], "stderr": []}
-        self.attached: dict[str, None] = {}
-        """The markers of the media that its snippets made."""
+        self.output = Output(self.caller.session.media)
         self.logged_messages: set[str] = set()
         self.replayed_failures: list[int] = []
         self.retried: set[int] = set()
@@ -77,12 +73,6 @@ class Attempt:
         """By tool, arguments and the attempt that made them."""
         self.writes: dict[Access, Outcome] = {}
         """Those that this attempt sent or meant to."""
-        self.excerpts: dict[str, str] = {}
-        self.omissions: dict[str, str] = {}
-        self._shown: Counter[str] = Counter()
-        """By stream, how much of what is yet to be printed has been shown already."""
-        self._compared: Counter[str] = Counter()
-        self.has_answered = False
         self.answers_seen = 0
         self._reader = reader
         self._seen: list[int] = []
@@ -115,14 +105,7 @@ class Attempt:
     def take_over(self, earlier: Attempt) -> None:
         """After a review, what the earlier attempt said is not said again."""
         self.warnings = earlier.warnings
-        self._shown = Counter({stream: sum(map(len, texts)) for stream, texts in earlier.printed.items()})
-
-    def note_print(self, text: str, stream: str) -> str:
-        """Gives the part of it that is new."""
-        self.printed[stream].append(text)
-        shown = self._shown[stream]
-        self._shown[stream] = max(0, shown - len(text))
-        return text[shown:]
+        self.output.take_over(earlier.output)
 
     def resume(self, history: History, resume: Resume, *, is_unchanged: bool) -> None:
         self._last_call, self._last_step = max(history.steps, default=0), min([0, *history.steps])
@@ -179,14 +162,6 @@ class Attempt:
     def note(self, number: int | None, **fields: Any) -> None:
         self.add({"type": "call", "call": number, **fields})
 
-    def note_result(self, tool: str, result: dict[str, Any], *, is_whole: bool) -> None:
-        """Keeps what a model may need to be told of it. A tool's first few results show what its values lack."""
-        self.excerpts[tool] = excerpt(result)
-        if not (is_whole or tool in self.omissions or self._compared[tool] == _MOST_COMPARED):
-            self._compared[tool] += 1
-            if text := left_out(result, self.caller.session.media):
-                self.omissions[tool] = beginning(text)
-
     def catching(self, bookkeeping: Callable[[], None]) -> None:
         """For what is done after a call has returned. Its failure ends the run at the next call, or at the end."""
         try:
@@ -236,10 +211,9 @@ class Attempt:
                 await take_snapshot(self._reader, self.reads.values(), self.writes, self.note)
 
     def fill_in(self, result: RunResult) -> None:
-        result.stdout, result.stderr = "".join(self.printed["stdout"]), "".join(self.printed["stderr"])
+        self.output.fill_in(result)
         result.calls = [self.calls[number] for number in sorted(self.calls)]
-        result.warnings, result.excerpts, result.omissions = self.warnings, self.excerpts, self.omissions
-        result.replayed_failures, result.is_answer = self.replayed_failures, self.has_answered
+        result.warnings, result.replayed_failures = self.warnings, self.replayed_failures
         entries, effects = (self.replay.entries, self.replay.effects) if self.replay else ({}, [])
         result.left_out = sorted(n for n, entry in entries.items() if entry.is_left_out and n in self.calls)
         result.unreached_writes = [

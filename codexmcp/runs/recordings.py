@@ -62,7 +62,7 @@ def _require_replayable(history: History, name: str) -> None:
 def require_same_output(history: History, result: Any, attempt: Attempt) -> None:
     then = history.output
     pairs = {
-        "what it prints": (then.get("stdout", ""), "".join(attempt.printed["stdout"])),
+        "what it prints": (then.get("stdout", ""), attempt.output.printed("stdout")),
         "its result": (then.get("result"), result),
         "its job state": ([*then.get("states", {}).values()], [*attempt.states_left.values()]),
     }

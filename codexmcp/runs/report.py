@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from codexmcp.catalog.shapes_infer import infer
-from codexmcp.catalog.signature import type_text
+from codexmcp.catalog.type_text import type_text
 from codexmcp.core.secrets import CUT
 from codexmcp.core.text import as_text, compact_json, shorten
 from codexmcp.runs.decisions import ranges
@@ -59,13 +59,17 @@ def call_line(call: dict[str, Any], width: int | None = None) -> str:
     return f"call {call['call']}: {call['tool']} {shorten(arguments, width) if width else arguments}"
 
 
+def ends_of(text: str, head: int, tail: int) -> str:
+    """The marks let a secret that a cut went through be masked."""
+    return f"{text[:head]}{CUT}\n[{len(text) - head - tail:,} characters cut]\n{CUT}{text[len(text) - tail :]}"
+
+
 def preview(value: Any, limit: int, rest: str) -> tuple[str, str | None]:
     """The value as at most `limit` characters, and if it was cut a note that ends with how to get the `rest`."""
     text = as_text(value)
     if len(text) <= limit:
         return text, None
-    head, tail = limit * 5 // 8, limit // 8
-    shown = f"{text[:head]}{CUT}\n[{len(text) - head - tail:,} characters cut]\n{CUT}{text[len(text) - tail :]}"
+    shown = ends_of(text, limit * 5 // 8, limit // 8)
     count = f"{text.count(chr(10)) + 1:,} lines" if isinstance(value, str) else "JSON"
     count = f"{len(value):,} items" if isinstance(value, list | dict) else count
     shape = type_text(infer(value, Tool("", "", "")), min(300, limit // 8))

@@ -207,7 +207,7 @@ class Runner:
         result.usage = context.tally.usage
         try:
             attempt.end(result)
-            for path in save_shown(attempt.attached, result, context.session.media, self._settings.home):
+            for path in save_shown(attempt.output.attached, result, context.session.media, self._settings.home):
                 context.span.notify(f"Saved {path}")
         except StoreError as error:
             if error is not result.exception:
@@ -222,7 +222,7 @@ class Runner:
         attempt, worker.job_name = worker.attempt, self.job_name(snippet)
 
         def on_print(text: str, stream: str) -> None:
-            if fresh := attempt.note_print(text, stream):
+            if fresh := attempt.output.note_print(text, stream):
                 span.emit(Printed(new_id(), span.id, fresh, stream))
 
         try:
@@ -241,7 +241,7 @@ class Runner:
                 value = await run(None)
             attempt.raise_late_failure()
             if isinstance(value, FinalAnswer):
-                value, attempt.has_answered = value.value, not worker.parent
+                value, attempt.output.is_answer = value.value, not worker.parent
             if attempt.replay and not worker.parent:
                 await attempt.replay.finish()
         finally:

@@ -132,7 +132,7 @@ class ToolStep(Step, Journal):
         if attempt.loops and call.result and not call.writes:
             attempt.loops.note_read(call, self.server)
         if call.result:
-            attempt.note_result(self.name, call.result, is_whole=call.is_raw)
+            attempt.output.note_result(self.name, call.result, is_whole=call.is_raw)
         if call.outcome == "skipped":
             attempt.skipped_on.add(self.server)
         elif self.server and not call.writes and call.canonical and (call.result or call.outcome == "error"):

@@ -1,7 +1,8 @@
 """Guesses what a call does from its words, where there is nothing else to go by."""
 
-import re
 from typing import Any, Literal
+
+from codexmcp.gate.parameters import words_of
 
 Verb = Literal["reads", "adds", "sets", "removes", "acts"]
 _WORDS: dict[Verb, str] = {
@@ -39,5 +40,4 @@ def _first_verb(text: str) -> Verb | None:
 
 
 def _verbs(text: str) -> list[Verb]:
-    words = (word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", text))
-    return [_VERBS[word] for word in words if word in _VERBS]
+    return [_VERBS[word] for word in words_of(text) if word in _VERBS]

@@ -6,7 +6,7 @@ from support.runtimes import Rig
 
 from codexmcp.catalog import shapes_infer
 from codexmcp.catalog.shapes import Shapes
-from codexmcp.catalog.signature import type_text
+from codexmcp.catalog.type_text import type_text
 from codexmcp.servers.tool import Tool
 
 TOOL = Tool("s__find", "s", "find", "For example, alice.", {"properties": {"dosage": {}}})

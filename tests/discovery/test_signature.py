@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from codexmcp.catalog.signature import name_repeats, signature, summary, type_text
+from codexmcp.catalog.signature import name_repeats, signature, summary
+from codexmcp.catalog.type_text import type_text
 from codexmcp.servers.tool import Tool
 
 STR, INT, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
