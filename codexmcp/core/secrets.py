@@ -14,6 +14,7 @@ from codexmcp.core.storage import encode
 
 MASK = "[secret hidden]"
 SEAL = "[secret sealed "
+SEALED = rf"{re.escape(SEAL)}[0-9a-f]{{10}}\]"
 CUT = "…"
 _TELLING_CHARS = 5
 # A model may escape a mask for Markdown, a shell, HTML or a URL.
@@ -33,7 +34,7 @@ def masks_in(text: str) -> set[str]:
 
 def holds_seal(value: Any) -> bool:
     """Whether data read from a journal holds a secret that is no longer configured, and so was not restored."""
-    return re.search(rf"{re.escape(SEAL)}[0-9a-f]{{10}}\]", encode(value)) is not None
+    return re.search(SEALED, encode(value)) is not None
 
 
 class Secrets:

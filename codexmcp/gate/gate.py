@@ -185,6 +185,8 @@ class Gate:
             caller.session.masks_in_data.update(*map(masks_in, texts))
         if call.sent or call.result or (call.outcome == "error" and not error):  # The last two may be from a journal.
             _expose(caller.session.exposure, call, texts)
+        size = sum(map(len, texts))
+        del texts  # They may be a copy of a large result, and the journal makes another.
         try:
             journal.ended(call)
         finally:
@@ -196,7 +198,7 @@ class Gate:
                 call.tool,
                 label,
                 argument_keys=[key[:80] for key in call.arguments][:50] if call.canonical else [],
-                result_size=sum(map(len, texts)),
+                result_size=size,
                 duration_ms=round(call.seconds * 1000, 1),
                 outcome=call.outcome,
             )

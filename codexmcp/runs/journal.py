@@ -62,9 +62,8 @@ class JournalFile:
             return
         if len(line := self._secrets.seal(record)) >= LONG_CHARS:
             try:
-                if self.texts.has_any(record):
-                    del line  # Before more copies are made.
-                    line = self._secrets.seal(self.texts.take_out(record))
+                del line  # Before more copies are made.
+                line = self._secrets.seal(self.texts.take_out(record))
                 if self._is_durable:  # A power cut must not leave it with a record whose text is missing.
                     self.texts.sync()
             except StoreError as error:

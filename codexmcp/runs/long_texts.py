@@ -1,8 +1,7 @@
-"""Keeps a journal's long texts beside it, once each. Runs that hold the same text share its file by a hard link."""
+"""Keeps a journal's long texts and lists beside it, once each. Runs that hold the same share a file by a hard link."""
 
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
 from hashlib import file_digest, sha256
@@ -17,7 +16,7 @@ from codexmcp.core.secrets import Secrets
 from codexmcp.core.storage import Record, damaged, decode
 
 LONG_CHARS = 1_000_000
-# Long texts lie near the top of a record. Looking through a million rows for one would cost more than it saves.
+# Long values lie near the top of a record. What is deeper, or has more members, is taken whole.
 _MAX_DEPTH, _MAX_MEMBERS = 6, 32
 _MOST_TRIED = 8
 Steps = list[str | int]
@@ -28,21 +27,26 @@ class LongTexts:
         self._journal = journal
         self._secrets = secrets
         self._unsynced: set[Path] = set()
-        self._loaded: dict[str, str] = {}
+        self._loaded: dict[str, Any] = {}
         self.size = 0
         """Of those that were stored since it was opened."""
 
-    @staticmethod
-    def has_any(record: Record) -> bool:
-        found: list[Steps] = []
-        _without_long_texts(record, [], lambda text, steps: found.append(steps))
-        return bool(found)
-
     def take_out(self, record: Record) -> Record:
-        """A copy in which each long text is empty, and `texts` lists the digest and place of each."""
+        """A copy in which each long value is empty, and `texts` lists the digest and place of each."""
         places: list[tuple[str, Steps]] = []
-        shorter = _without_long_texts(record, [], lambda text, steps: places.append((self._store(text), steps)))
-        return {**shorter, "texts": places}
+        shorter: Record = self._without_long_values(record, [], places)
+        return {**shorter, "texts": places} if places else record
+
+    def _without_long_values(self, value: Any, steps: Steps, places: list[tuple[str, Steps]]) -> Any:
+        if isinstance(value, dict | list) and len(value) <= _MAX_MEMBERS and len(steps) < _MAX_DEPTH:
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            kept = {key: self._without_long_values(member, [*steps, key], places) for key, member in members}
+            return kept if isinstance(value, dict) else list(kept.values())
+        may_be_long = len(value) >= LONG_CHARS if isinstance(value, str) else isinstance(value, dict | list)
+        if may_be_long and len(data := self._secrets.seal({"type": "text", "text": value}).encode()) >= LONG_CHARS:
+            places.append((self._store(data), steps))
+            return ""
+        return value
 
     def put_back(self, record: Record) -> Record:
         try:
@@ -67,8 +71,7 @@ class LongTexts:
     def _path(self, digest: str) -> Path:
         return self._journal.with_suffix(f".{digest}.text")
 
-    def _store(self, text: str) -> str:
-        data = self._secrets.seal({"type": "text", "text": text}).encode()
+    def _store(self, data: bytes) -> str:
         path = self._path(digest := sha256(data).hexdigest())
         if not (path.exists() or _link_to_copy(path, digest)):
             write_atomically(path, data, durable=False)
@@ -76,7 +79,7 @@ class LongTexts:
         self._unsynced.add(path)
         return digest
 
-    def _load(self, digest: str) -> str:
+    def _load(self, digest: str) -> Any:
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise ValueError(digest)
         if digest not in self._loaded:
@@ -100,17 +103,6 @@ def _link_to_copy(path: Path, digest: str) -> bool:
                     path.hardlink_to(copy)
                     return True
     return False
-
-
-def _without_long_texts(value: Any, steps: Steps, store: Callable[[str, Steps], None]) -> Any:
-    if isinstance(value, str) and len(value) >= LONG_CHARS:
-        store(value, steps)
-        return ""
-    if not isinstance(value, dict | list) or len(value) > _MAX_MEMBERS or len(steps) == _MAX_DEPTH:
-        return value
-    if isinstance(value, list):
-        return [_without_long_texts(item, [*steps, index], store) for index, item in enumerate(value)]
-    return {key: _without_long_texts(item, [*steps, key], store) for key, item in value.items()}
 
 
 def files_by_run(folder: Path) -> dict[str, list[tuple[Path, int]]]:

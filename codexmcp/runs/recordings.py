@@ -9,7 +9,7 @@ from typing import Any
 
 from codexmcp.core.disk import read_text
 from codexmcp.core.errors import UsageError
-from codexmcp.core.secrets import SEAL
+from codexmcp.core.secrets import SEALED
 from codexmcp.core.storage import decode, encode
 from codexmcp.core.text import shorten
 from codexmcp.gate.diffs import Diff
@@ -36,7 +36,7 @@ def export(journals: Journals, run: str) -> Iterator[str]:
         if record["type"] == "run":
             record |= {"folder": ".", "project": "."}
         record.pop("reference", None)
-        yield re.sub(rf"{re.escape(SEAL)}[0-9a-f]{{10}}\]", numbered, encode(record)) + "\n"
+        yield re.sub(SEALED, numbered, encode(record)) + "\n"
 
 
 def recording(journals: Journals, reference: str) -> History:

@@ -76,7 +76,7 @@ def _parse(data: bytes | bytearray) -> Any:
     if len(data) < LARGE_BYTES:
         return from_json(data, cache_strings="keys")
     with collector_paused():
-        return from_json(data, cache_strings="keys")
+        return from_json(data, cache_strings="all")  # Rows repeat short values too, and the worker keeps them shared.
 
 
 def as_received(value: dict[str, Any]) -> tuple[dict[str, Any], int]:

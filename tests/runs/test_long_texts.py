@@ -41,3 +41,14 @@ async def test_a_resume_gets_it_back_or_says_that_it_is_damaged(home):
         text.write_bytes(text.read_bytes().replace(b"log", b"bog"))
         assert f"{text} is damaged" in (await rig.run(None, resume=second.run)).error
         assert await rig.value(f"result_of({(await rig.run(READ + 'log')).run!r})") == LOG
+
+
+async def test_rows_are_stored_once_too(home):
+    rows = [{"id": number, "key": SECRET} for number in range(40_000)]
+    code = "def main(rows):\n    return {'rows': rows}"
+    async with Rig() as rig:
+        runs = [(await rig.run(code, args={"rows": rows})).run for _ in range(3)]
+        files = {path.stat().st_ino: path.read_bytes() for path in (home / "runs").iterdir()}
+        assert sum(len(data) > 100_000 for data in files.values()) == 1
+        assert not any(SECRET.encode() in data for data in files.values())
+        assert await rig.value(f"result_of({runs[2]!r})") == {"rows": rows}
