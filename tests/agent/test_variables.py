@@ -173,16 +173,16 @@ def test_a_value_that_a_rebuild_changes_is_lost_and_not_used(model, monkeypatch)
 @pytest.mark.parametrize(
     ("first", "second", "flag", "advice"),
     [
-        ("total = 1", "total + 1", "--alone", "uses total"),
+        ("total = 1", "total + 1", "--alone", "needs 1 earlier snippet"),
         ('call_mcp_tool("ledger__write", {"line": "login"})', READ, "", "earlier call to ledger__write"),
         ('call_mcp_tool("ledger__write", {"line": "login"})', READ, "--alone", "Stored job@1"),
         (f"for line in {READ}:\n    total = 1", f"total = 0\nfor line in {READ}:\n    total += 1", "", "Stored job@1"),
     ],
 )
-def test_save_refuses_a_snippet_that_needs_an_earlier_one(ledger, model, first, second, flag, advice):
+def test_save_joins_or_refuses_a_snippet_that_needs_an_earlier_one(ledger, model, first, second, flag, advice):
     model.script(call("execute_mcp_snippet", code=first), "One.", call("execute_mcp_snippet", code=second), "Two.")
     done = codexmcp("--allow", "*", input=f"One.\nTwo.\n/save job {flag}", code=None)
-    assert advice in done.err and (done.code == 0) == ("Stored" in advice)
+    assert advice in done.err and (done.code == 0) == ("earlier call" not in advice)
 
 
 @pytest.mark.parametrize(

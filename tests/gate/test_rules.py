@@ -8,7 +8,7 @@ from support.model import call
 from support.runtimes import Rig
 
 from codexmcp import CodexMCP, UsageError
-from codexmcp.cli.terminal.saving import save
+from codexmcp.cli.terminal.saving.command import save
 from codexmcp.config.allow import Allowance, parse, spelt
 from codexmcp.config.combine import combined
 from codexmcp.config.load import load_settings

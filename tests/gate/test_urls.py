@@ -10,7 +10,7 @@ from support.runtimes import Rig
 
 from codexmcp import CodexMCP
 from codexmcp.agent.attached import Attached
-from codexmcp.cli.terminal.saving import save
+from codexmcp.cli.terminal.saving.command import save
 from codexmcp.gate.exposure import Exposure
 from codexmcp.gate.results import beside_text
 from codexmcp.gate.urls import destinations, hosts_in_prose

@@ -177,7 +177,7 @@ class Commands:
             self._view.warn(line)
 
     async def _save(self, text: str) -> None:
-        from codexmcp.cli.terminal.saving import save
+        from codexmcp.cli.terminal.saving.command import save
 
         name = " ".join(word for word in text.split() if word != "--alone")
         other_runs = set() if "--alone" in text.split() else self._chat.context.session.runs
@@ -187,6 +187,9 @@ class Commands:
             raise UsageError("No one-off snippet has completed in this chat yet, so there is nothing to save.")
         with self._view.working():
             job = await save(self._invocation, self._chat.last_one_off, name, self._config, other_runs)
+        if job.earlier_steps:
+            self._view.note(f"It needs {counted(job.earlier_steps, 'earlier snippet')}, so they are joined:")
+            self._view.screen.code(0, self._view.clean.text(job.code).strip("\n"))
         self._view.note(f"Stored {name}@1. This line runs it, from a shell or after a schedule in a crontab:")
         self._view.output(job.line)
         if job.variables:

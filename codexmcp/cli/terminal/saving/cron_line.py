@@ -1,4 +1,4 @@
-"""/save: stores a chat's one-off snippet, and works out a line that runs it with an empty environment."""
+"""Works out the line that runs a stored snippet with an empty environment, as cron does."""
 
 import ast
 import json
@@ -8,67 +8,43 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from codexmcp.agent.chat import OneOff
 from codexmcp.catalog.scope import Scope
+from codexmcp.cli.terminal.saving.steps import Step
 from codexmcp.config.agents import DEFAULT_AGENT
 from codexmcp.config.allow import Allowance
 from codexmcp.config.llm import KEY_VARIABLES
-from codexmcp.config.settings import DEFAULT_SERVER, ServerConfig
+from codexmcp.config.settings import ServerConfig
 from codexmcp.config.variables import Expander
 from codexmcp.core.disk import read_text
-from codexmcp.core.errors import CodexError, UsageError
-from codexmcp.core.text import matches, shorten
-from codexmcp.gate.media import holds_marker
+from codexmcp.core.errors import UsageError
+from codexmcp.core.text import matches
 from codexmcp.gate.rules import objection
 from codexmcp.gate.urls import destinations
-from codexmcp.runs.history import History
 from codexmcp.runs.parameters import parse_pairs, schema_of
-from codexmcp.runs.variables import Variables
 from codexmcp.runtime import Invocation
-from codexmcp.sandbox.language.program import Program, prepare
+from codexmcp.sandbox.language.program import Program
 from codexmcp.servers.tool import Tool
-from codexmcp.store.library import Library, docstring_of
 
 _MODEL_VARIABLES = (*KEY_VARIABLES, "OPENAI_BASE_URL", "LLM_BASE_URL", "AZURE_OPENAI_ENDPOINT", "CODEXMCP_CODE_MODEL")
-_SETS_UP = "(?i)log_?[io]n|sign_?in|auth|connect|session|select|switch|navigate|__(use|open|set|cd|chdir|change)"
-"""Tools that change what a server remembers are often marked read-only."""
-_MODULE_STATE = {"decimal": r"[gs]etcontext\(", "random": r"\bseed\("}
-_STAND_ALONE = "Ask for one that stands alone. It can take data as a parameter, which `run --input KEY=FILE` fills."
-_NEVER_SENT = ("blocked", "declined")
 _NEVER_SECRET = ("HOME", "USER", "LOGNAME", "PATH", "TMPDIR")
 
 
-@dataclass(frozen=True)
-class CronJob:
-    line: str
-    variables: list[str]
-    """Those that it needs and does not set, as their values may be secret."""
+async def cron_line(
+    invocation: Invocation, name: str, program: Program, nodes: list[ast.AST], steps: list[Step], config: str | None
+) -> tuple[str, list[str]]:
+    """The line, and the variables that it needs and does not set.
 
-
-async def save(invocation: Invocation, one_off: OneOff, name: str, config: str | None, other_runs: set[str]) -> CronJob:
-    """`other_runs` are those whose effects the snippet must not be counting on."""
-    history = invocation.journals.read(one_off.run)
-    attempt, calls = history.attempts[-1], history.calls.values()
-    program, scope = prepare(attempt["code"], attempt.get("helpers")), invocation.scopes.of(attempt["agent"])
-    nodes = list(_nodes(invocation.library, program, set()))
+    `program` is the steps as one snippet, and `nodes` are those of all the code that it may run.
+    """
+    attempt, calls = steps[-1].attempt, [call for step in steps for call in step.calls]
+    scope = invocation.scopes.of(attempt["agent"])
     functions = {node.id for node in nodes if isinstance(node, ast.Name)}
-    if "result_of" in functions:
-        raise UsageError(f"That snippet uses result_of, which works only in this chat. {_STAND_ALONE}")
-    texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
-    if any(map(holds_marker, [*texts, json.dumps(attempt["args"])])):
-        raise UsageError(f"That snippet holds the marker of media that only this chat has. {_STAND_ALONE}")
-    _require_independent(invocation, history, program, other_runs - {one_off.run})
-    if name in invocation.library.file_names():
-        raise UsageError(f"The name {name!r} is taken by a snippet file. Choose another name.")
-
-    writes = {call["tool"] for call in calls if call.get("writes") and call.get("outcome") not in _NEVER_SENT}
+    writes = {call["tool"] for call in calls if call.get("writes")}
     named = await _tools_named(invocation, scope, nodes, writes)
     called, only_reads = _names_called(nodes), invocation.consent.only_reads
     writes |= {tool.name for tool in named if tool.name in called and not only_reads(scope.servers[tool.server], tool)}
@@ -84,16 +60,13 @@ async def save(invocation: Invocation, one_off: OneOff, name: str, config: str |
         words += ["--config", str(file)]
     if scope.agent != DEFAULT_AGENT:
         words += ["-a", scope.agent]
-    sent = [call for call in calls if call.get("server") and call.get("outcome") not in _NEVER_SENT]
+    sent = [call for call in calls if call.get("server")]
     allowances = [each for tool in sorted(writes) for each in _allowances(invocation, tool, named, scope, sent)]
     allowances += _allowed_hosts(invocation, sent) if uses_model else []
     words += [word for each in dict.fromkeys(allowances) for word in ("--allow", str(each))]
     parts = [f"cd {_quote(str(invocation.settings.folder))} &&"]
     parts += [f"{key}={_quote(value)}" for key, value in environment.items()]
-    line = " ".join([*parts, *map(_quote, words)])
-
-    invocation.library.store.add(name, attempt["code"], docstring_of(attempt["code"]) or shorten(one_off.prompt, 200))
-    return CronJob(line, [each for each in variables if each not in environment])
+    return " ".join([*parts, *map(_quote, words)]), [each for each in variables if each not in environment]
 
 
 def _allowances(
@@ -113,62 +86,6 @@ def _allowed_hosts(invocation: Invocation, sent: list[dict[str, Any]]) -> list[A
     """Those that were allowed ahead and used. A host that a page merely linked to has nobody's consent."""
     urls = (url for call in sent for url in destinations(Tool("", "", call["tool"]), call.get("arguments", {})))
     return [allowance for url in urls if (allowance := invocation.consent.allowing_host(url.host))]
-
-
-def _require_independent(invocation: Invocation, history: History, program: Program, other_runs: set[str]) -> None:
-    """A job starts clean, so without an earlier step of the chat it would fail, or quietly give another result."""
-    remedy = "Ask for one snippet that does the whole job"
-    if after := history.attempts[-1].get("after"):
-        before = invocation.runner.variables.get(after)
-        if names := before.read_by(program) | _modules_set_up(before, program):
-            raise UsageError(f"That snippet uses {shorten(', '.join(sorted(names)), 80)} from earlier ones. {remedy}.")
-    own = [call for call in history.calls.values() if call.get("server")]
-    servers = {call["server"][0] for call in own}
-    servers -= {DEFAULT_SERVER} - invocation.settings.servers.keys()  # It remembers nothing but what is on disk.
-    # A login stands in for an earlier one only if it comes first.
-    made_anyway = {call["tool"] for call in own if not _sets_up(call)} | {
-        call["tool"] for call in takewhile(_sets_up, own)
-    }
-    for run in sorted(other_runs) if servers else ():
-        for call in _calls_before(invocation, run, history.attempts[-1]["time"]):
-            is_related = call.get("server") and call["server"][0] in servers and call["tool"] not in made_anyway
-            if is_related and call["outcome"] == "ok" and (call.get("writes") or _sets_up(call)):
-                raise UsageError(
-                    f"That snippet may need the earlier call to {call['tool']}, which a job would not make. "
-                    f"{remedy}, or add --alone if it does not."
-                )
-
-
-def _sets_up(call: dict[str, Any]) -> bool:
-    return re.search(_SETS_UP, call["tool"]) is not None
-
-
-def _modules_set_up(before: Variables, program: Program) -> set[str]:
-    earlier = "\n".join(each.program.source for each in before.lineage())
-    return {
-        f"the state of {module}"
-        for module, setter in _MODULE_STATE.items()
-        if module in program.modules and re.search(setter, earlier) and not re.search(setter, program.source)
-    }
-
-
-def _calls_before(invocation: Invocation, run: str, time: float) -> Iterable[dict[str, Any]]:
-    with suppress(CodexError):
-        earlier = invocation.journals.read(run)
-        return earlier.calls.values() if earlier.attempts[0]["time"] < time else ()
-    return ()
-
-
-def _nodes(library: Library, program: Program, seen: set[str]) -> Iterator[ast.AST]:
-    """Of the program, and of the snippets that it runs by name."""
-    for node in ast.walk(program.reachable):
-        yield node
-        match node:
-            case ast.Call(ast.Name("run_snippet"), [ast.Constant(str(name)), *_]) if name not in seen:
-                seen.add(name)
-                with suppress(UsageError):
-                    snippet = library.with_helpers(library.get(name))
-                    yield from _nodes(library, prepare(snippet.code, snippet.helpers), seen)
 
 
 async def _tools_named(invocation: Invocation, scope: Scope, nodes: list[ast.AST], also: set[str]) -> list[Tool]:
