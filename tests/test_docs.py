@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.command import codexmcp
+from support.guides import Reader, blocks, snippet_in
 from support.model import call
 from support.pages import examples
 from support.runtimes import last
@@ -37,15 +38,23 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"docs/{page.name}" in (ROOT / "README.md").read_text()
 
 
-def test_readme(model, home, project):
+def test_readme(home, project):
     applications = "Library/Application Support" if sys.platform == "darwin" else ".config"
     (theirs := home.parent / applications / "Claude").mkdir(parents=True)
     files = f'{{"command": "codexmcp", "args": ["serve-files", "{project}"]}}'
     (theirs / "claude_desktop_config.json").write_text(f'{{"mcpServers": {{"other": {files}}}}}')
     (project / "a.md").write_text("colour")
-    model.script("None has any.")
-    done = shell(examples("../README.md", "sh")[-1])
-    assert "None has any." in done.stdout and "1 call was not made" in done.stderr
+    assert "1 call was not made" in shell(examples("../README.md", "sh")[-1]).stderr
+    assert "other" in codexmcp("servers", "list").out
+
+
+def test_the_first_example_of_the_readme_takes_one_request(model, project):
+    (project / "ideas.md").write_text("TODO\n")
+    (project / "plan.md").write_text("TODO\nTODO\n")
+    [example] = [block for block in blocks("../README.md") if block.language == "console"]
+    model.script(call("execute_mcp_snippet", code=snippet_in(example.text)))
+    Reader("../README.md").do(example)
+    assert len(model.requests) == 1
 
 
 def test_snippets(model, project):
