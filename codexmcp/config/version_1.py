@@ -1,6 +1,6 @@
 """Reads the consent and journals that version 1 stored, when a value was a secret if its name merely sounded so.
 
-What this module picks out must never change. tests/formats holds samples.
+What this module picks out must never change. tests/released holds a sample.
 """
 
 import re

@@ -1,0 +1,1 @@
+call_mcp_tool("depot__price", {"item": "rice"})
