@@ -24,6 +24,7 @@ SECTIONS = (
     "tokens",
     "language",
     "libraries",
+    "features",
     "wide",
 )
 
