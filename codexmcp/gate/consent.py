@@ -19,6 +19,7 @@ from codexmcp.gate.approver import Choice, Question
 from codexmcp.gate.caller import Caller
 from codexmcp.gate.rules import objection, offer
 from codexmcp.gate.urls import plain_host
+from codexmcp.gate.verbs import may_only_read
 from codexmcp.servers.tool import Tool
 
 VERSION = 1
@@ -68,7 +69,9 @@ class Consent:
         if _must_confirm(server, tool):
             return await self.require(caller, owner, tool, arguments, "is listed in requires_confirmation")
         if tool.read_only is None:
-            return await self.require(caller, owner, tool, arguments, "is not marked read-only", "read_only")
+            # A tool that is marked by mistake writes unasked from then on, even in a dry run.
+            more: tuple[Choice, ...] = ("read_only",) if may_only_read(tool.bare_name, arguments) else ()
+            return await self.require(caller, owner, tool, arguments, "is not marked read-only", *more)
         return await self.require(caller, owner, tool, arguments, "changes things")
 
     async def require(self, caller: Caller, owner: str, tool: Tool, arguments: Any, why: str, *more: Choice) -> bool:

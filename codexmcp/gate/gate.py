@@ -105,6 +105,7 @@ class Gate:
                 return None
             if not call.is_approved:
                 was_shown = await self._consent.require_for_tool(caller, server, tool, call.arguments)
+                call.started = perf_counter()  # A person's time is not the tool's.
             call.writes = not self._consent.only_reads(server, tool)  # The answer may have been that it only reads.
         if (exposure := caller.session.exposure).is_steered:
             if not (call.writes or was_shown):

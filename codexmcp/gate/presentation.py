@@ -4,8 +4,10 @@ Every line is masked and printable, and whatever is left out is counted.
 """
 
 import json
+from base64 import b64decode
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 from codexmcp.core.secrets import Placeholders, Secrets
 from codexmcp.core.text import compact_json, printable, shorten
 from codexmcp.gate.diffs import Diff, Edits, lines_of
+from codexmcp.gate.inputs import text_or_bytes
 from codexmcp.gate.proposal import Original, Place, Write
 
 Replacements = frozenset[tuple[str, str]]
@@ -39,6 +42,8 @@ class _Field:
     name: str
     value: Any
     original: Original | None
+    binary: bytes | None = None
+    """The bytes of base64 that nobody could read."""
 
     @property
     def is_long(self) -> bool:
@@ -50,12 +55,14 @@ class _Field:
 
     @property
     def brief(self) -> str:
+        if self.binary:
+            return f"{self.name}: {len(self.binary):,} bytes that are not text, beginning {self.binary[:8]!r}"
         if self.diff and self.original and self.original.is_whole:
             return f"+{self.diff.added:,} -{self.diff.removed:,}"
         return f"{self.name}: {_size(self.value)}" if self.is_long else f"{self.name}: {_quoted(self.value)}"
 
     def lines(self, context: int) -> list[Line]:
-        if not self.is_long:
+        if self.binary or not self.is_long:
             return [Line("", self.brief)]
         if self.original and self.diff:
             what = (
@@ -85,8 +92,11 @@ class Presented:
             place: Original(mask(each.value), mask(each.source), each.is_whole)
             for place, each in write.originals.items()
         }
+        takes_base64 = "base64" in write.arguments.values()
         self.fields = [
-            _Field(_place_name(mask(place)), mask(value), originals.get(place))
+            _Field(
+                _place_name(mask(place)), mask(value), originals.get(place), _binary(value) if takes_base64 else None
+            )
             for place, value in _flattened(write.arguments, (), set(originals))
         ]
 
@@ -171,6 +181,13 @@ def _flattened(value: Any, place: Place, compared: set[Place]) -> Iterator[tuple
             yield from _flattened(item, (*place, key), compared)
     else:
         yield place, value
+
+
+def _binary(value: Any) -> bytes | None:
+    with suppress(ValueError):
+        if _is_long(value) and isinstance(data := text_or_bytes(b64decode(value, validate=True)), bytes):
+            return data
+    return None
 
 
 def _holds_long(value: Any) -> bool:

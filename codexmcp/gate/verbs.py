@@ -26,6 +26,13 @@ def verb_of(tool: str, arguments: dict[str, Any]) -> Verb | None:
     return (commanded or named) if named is None or tool.endswith("query") else named
 
 
+def may_only_read(tool: str, arguments: dict[str, Any]) -> bool:
+    """False if its words say that this call writes, or that the tool does whatever its command says."""
+    name = tool.rpartition("__")[2]
+    is_general = has_command(arguments) and not _verbs(name.removesuffix("query"))
+    return not is_general and {_first_verb(name), verb_of(tool, arguments)} <= {"reads", None}
+
+
 def has_command(arguments: dict[str, Any]) -> bool:
     return any(isinstance(arguments.get(key), str) for key in _COMMAND_KEYS)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from codexmcp.gate.arguments import canonical_json
-from codexmcp.runs.verbs import verb_of
+from codexmcp.gate.verbs import verb_of
 
 
 class _HasTarget(Protocol):

@@ -16,10 +16,10 @@ from codexmcp.core.text import compact_json
 from codexmcp.gate.media import Media
 from codexmcp.gate.proposal import Original, Originals, Place, Write
 from codexmcp.gate.results import value_of
+from codexmcp.gate.verbs import verbs_in
 from codexmcp.runs.changes import parsed, targets_of
 from codexmcp.runs.history import History
 from codexmcp.runs.journal import Journals
-from codexmcp.runs.verbs import verbs_in
 
 _MOST_RUNS = 10
 _CONTENT = re.compile(r"(?i)(new_?|file_?)?(contents?|text|body|data|value|source|markdown)")

@@ -14,6 +14,7 @@ from codexmcp.core.text import shorten
 from codexmcp.gate.approver import Answer, Approver, Choice, Question
 from codexmcp.gate.caller import Span
 from codexmcp.gate.proposal import Originals, Review
+from codexmcp.gate.verbs import verb_of
 from codexmcp.runs.attempt import Attempt
 from codexmcp.runs.changes import Writes
 from codexmcp.runs.context import Context
@@ -23,7 +24,6 @@ from codexmcp.runs.journal import Journals
 from codexmcp.runs.opening import Opened
 from codexmcp.runs.originals import EarlierReads
 from codexmcp.runs.plan import Approvals
-from codexmcp.runs.verbs import verb_of
 from codexmcp.sandbox.host import NeedsSkippedValue
 
 

@@ -25,10 +25,10 @@ from codexmcp.gate.gate import Gate
 from codexmcp.gate.media import Media
 from codexmcp.gate.proposal import Original, Originals, Place
 from codexmcp.gate.results import value_of
+from codexmcp.gate.verbs import has_command, verb_of
 from codexmcp.runs.changes import Explanation, Writes, is_undone, mentions
 from codexmcp.runs.decisions import Decider, Resume, brief, ranges
 from codexmcp.runs.history import Entry
-from codexmcp.runs.verbs import has_command, verb_of
 from codexmcp.sandbox.host import SKIPPED
 
 

@@ -10,9 +10,9 @@ from codexmcp.core.secrets import holds_seal
 from codexmcp.core.storage import Record
 from codexmcp.gate.call import Call, Journal
 from codexmcp.gate.caller import Span
+from codexmcp.gate.verbs import verb_of
 from codexmcp.runs.replay import Verdict
 from codexmcp.runs.steps import Step
-from codexmcp.runs.verbs import verb_of
 
 
 class ToolStep(Step, Journal):

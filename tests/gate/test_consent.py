@@ -52,6 +52,27 @@ async def test_it_only_reads_is_remembered_for_that_definition_alone(ledger):
         assert (await rig.run(UNMARKED)).status == "declined"
 
 
+@pytest.mark.parametrize(
+    ("name", "query", "is_offered"),
+    [
+        ("read_query", "SELECT 1", True),
+        ("search_issues", "delete button", True),
+        ("git_log", None, True),
+        ("write_query", "INSERT INTO t VALUES (1)", False),
+        ("write_query", "SELECT 1", False),
+        ("read_query", "UPDATE t SET a = 1", False),
+        ("execute_sql", "SELECT 1", False),
+        ("query", "SELECT 1", False),
+        ("git_commit", None, False),
+    ],
+)
+async def test_it_only_reads_is_not_offered_for_what_plainly_can_write(ledger, name, query, is_offered):
+    ledger.offer([{"name": name, "inputSchema": {"type": "object"}}])
+    async with Rig(["once"]) as rig:
+        await rig.value(f"call_mcp_tool('ledger__{name}', { ({'query': query} if query else {}) })")
+    assert ("read_only" in rig.questions[0].choices) == is_offered
+
+
 async def test_read_only_globs_count_as_the_hint_and_requires_confirmation_beats_both(ledger):
     ledger.configure({"read_only": ["unm*"], "requires_confirmation": ["echo"]})
     async with Rig() as rig:

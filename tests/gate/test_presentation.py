@@ -1,6 +1,7 @@
 """What a person is shown of a write."""
 
 import random
+from base64 import b64encode
 
 import pytest
 from support.command import codexmcp
@@ -103,3 +104,9 @@ def test_dry_runs_and_journals_show_the_diff(project):
         assert "- line 50\n" in text and "+ row 50\n" in text and "line 20" not in text
     assert "1 × files__write_file" in codexmcp("run", "--apply", dry.json["run"]).err
     assert (project / "a.txt").read_text() == NEW
+
+
+def test_binary_data_is_shown_by_its_size_and_other_base64_whole():
+    archive, script = (b64encode(start * 100).decode() for start in (b"PK\x03\xff", b"rm x"))
+    assert shown(None, archive, encoding="base64")[1].startswith("text: 400 bytes that are not text, beginning b'PK")
+    assert f"  | {script}" in shown(None, script, encoding="base64") and f"  | {archive}" in shown(None, archive)

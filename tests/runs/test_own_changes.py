@@ -2,8 +2,8 @@
 
 import pytest
 
+from codexmcp.gate.verbs import verb_of
 from codexmcp.runs.changes import Explanation
-from codexmcp.runs.verbs import verb_of
 
 BOB, CARL = {"name": "Bob", "type": "person"}, {"name": "Carl", "type": "person"}
 OPEN, CLOSED = {"status": "open"}, {"status": "closed"}
