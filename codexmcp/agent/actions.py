@@ -158,7 +158,7 @@ class Executor:
     def _present(self, context: Context, name: str, seen: Observation) -> ActionResult:
         attachments = context.session.media.named_in(seen.data)
         parts = [seen.say, self.as_data(context, name, seen.data), seen.advice]
-        parts.append("The media are attached for you; a marker shows the user nothing." if attachments else "")
+        parts.append("The media are attached for you. Leave their markers out of your answer." if attachments else "")
         text = "\n".join(filter(None, parts))
         return ActionResult(
             text, seen.is_error, attachments, seen.value, seen.is_answer, seen.is_cut, seen.lacks_writes

@@ -25,6 +25,8 @@ from codexmcp.models.messages import Message
 from codexmcp.runs.context import Context, Tally
 from codexmcp.store.chats import ChatFile
 
+_RESUME = "To go on, pass resume={run!r} alone. No write is repeated, and the user is asked about one that is in doubt."
+
 
 @dataclass
 class TurnResult:
@@ -122,7 +124,7 @@ class ChatSession:
             context = self._scopes.hooked(context)
             self._spec = self._spec or await self._roster.spec(context, no_tools=self._no_tools)
             run = self._unreported_run
-            self.conversation.answer_open_calls(f"To go on without repeating it, pass resume={run!r}." if run else "")
+            self.conversation.answer_open_calls(_RESUME.format(run=run) if run else "")
             self._name_hosts(prompt)
             message = "\n\n".join([prompt, *self._take(attached, self._spec)])
             answer = await self._loop.turn(

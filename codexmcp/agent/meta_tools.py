@@ -140,7 +140,8 @@ class MetaTools:
             raise UsageError(f"The name {name!r} is taken by a snippet file. Choose another name.")
         warnings = await self._check_for_storing(context, code := _unwrapped(code))
         self._library.store.add(name, code, description)
-        return f"Stored {name}@1.\n{warnings}"
+        how = f"`codexmcp run {name}`, with `--allow TOOL` for each tool that needs consent"
+        return f"Stored {name}@1. A shell or cron runs it as {how}.\n{warnings}"
 
     @_meta_tool("reads the store", "A stored snippet's code.")
     async def read_mcp_snippet(

@@ -4,6 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from codexmcp.agent.actions import Executor
@@ -20,12 +21,15 @@ from codexmcp.runs.context import Context
 from codexmcp.servers.tool import Tool
 
 _WAIT_SECONDS = 1.8
+_LATE_WAIT_SECONDS = 0.1
 _SIGNATURE_CHARS = 1000
 _LEAST_ROW_CHARS = 30
 _QUERY_CHARS = 1000
 _FILLER = {"creates", "finds", "from", "gets", "given", "list", "retrieve", "returns", "that", "this", "with"}
 _COMMON = 4
 _WHOLE = "These are all the tools, so do not search:"
+_LATE = "These servers have started since:"
+_STARTING = "(still starting)"
 _PARTIAL = "This is only part of the tools. Search for any other that you need:"
 
 
@@ -45,22 +49,35 @@ class Preview:
             return ""
         said, today = [message.preface for message in conversation.messages], time.strftime("System date: %A %Y-%m-%d")
         parts = [] if any(today in text for text in said) else [f"{today} ({time.strftime('%Z')})."]
-        if not any(FENCE in text for text in said):
+        if not (pages := [text for text in said if FENCE in text]):
             parts.append(await self.first_page(context, prompt[:_QUERY_CHARS]))
-        return "\n".join(parts)
+        elif late := {
+            name: each for name, each in context.scope.servers.items() if f" {name} {_STARTING}" in pages[-1]
+        }:
+            parts.append(await self._late_page(replace(context, scope=replace(context.scope, servers=late)), prompt))
+        return "\n".join(filter(None, parts))
+
+    async def _late_page(self, context: Context, prompt: str) -> str:
+        """For the servers that were too slow for an earlier page, once any has been listed."""
+        listing = await self._catalog.quick_listing(context.scope, _LATE_WAIT_SECONDS)
+        return self._page_of(context, listing, prompt[:_QUERY_CHARS], [], _LATE) if listing.tools else ""
 
     async def first_page(self, context: Context, query: str = "") -> str:
-        scope = context.scope
         if not self._room:
             return ""
-        listing = await self._catalog.quick_listing(scope, _WAIT_SECONDS)
+        listing = await self._catalog.quick_listing(context.scope, _WAIT_SECONDS)
         for problem in listing.problems.values():
             context.span.notify(problem)
-        notes = _fitting([*self._snippets(context, query), *self._instructions(scope, listing)], self._room // 3)
+        return self._page_of(context, listing, query, self._snippets(context, query), _WHOLE)
+
+    def _page_of(self, context: Context, listing: Listing, query: str, snippets: list[str], heading: str) -> str:
+        """`heading` is for a page that holds every tool of the scope."""
+        scope = context.scope
+        notes = _fitting([*snippets, *self._instructions(scope, listing)], self._room // 3)
         room, tools = self._room - len(fence(_PARTIAL)) - _size(notes), listing.flat()
         rows = self._rows(scope, tools, room) if len(tools) * _LEAST_ROW_CHARS <= room else []
         if len(rows) == len(tools) and len(listing.tools) == len(scope.servers):
-            return self._page(context, _WHOLE, rows + notes)
+            return self._page(context, heading, rows + notes)
         servers = [shorten(_servers(scope, listing), room // 6)] if room > 60 else []
         chosen = tools if len(rows) == len(tools) else self._likeliest(scope, listing, query)
         return self._page(context, _PARTIAL, servers + self._rows(scope, chosen, room - _size(servers)) + notes)
@@ -109,7 +126,13 @@ def _parameter_names(tool: Tool) -> str:
 
 def _servers(scope: Scope, listing: Listing) -> str:
     def state(name: str) -> str:
-        return str(len(listing.tools[name])) if name in listing.tools else "failed" if name in listing.problems else "?"
+        return (
+            str(len(listing.tools[name]))
+            if name in listing.tools
+            else "failed"
+            if name in listing.problems
+            else _STARTING
+        )
 
     return "Tools by server: " + ", ".join(f"{name} {state(name)}" for name in scope.servers)
 

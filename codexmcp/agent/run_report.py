@@ -13,6 +13,8 @@ from codexmcp.runs.result import STDOUT_SUFFIX, RunResult
 from codexmcp.sandbox.requests import SnippetError, UncaughtToolError
 
 _MOST_SHAPES = 3
+_MOST_FILES = 5
+_WITH_RESUME = "To go on without repeating them, execute with resume={run!r}, and the whole code if it must change."
 _WITHOUT_RESUME = (
     "Look at how things stand now, and do only what is left in a new snippet, without resume. "
     "If you cannot tell what is left, ask the user."
@@ -24,6 +26,7 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
         return Observation(f"Error: {result.error}", is_error=True)
     context.tally.note(result.exception)
     lines, advice = _outputs(context, result)
+    advice += [f"The user has been given it as the file {path}" for path in result.saved[:_MOST_FILES]]
     heading = f"Run {result.run} {'stopped at a limit' if result.status == 'limit' else result.status}"
     if isinstance(result.exception, UndecidedError):
         heading = f"Run {result.run} was not resumed."
@@ -55,9 +58,7 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
         if isinstance(result.exception, UndecidedError) or result.replayed_failures:
             advice.append(_WITHOUT_RESUME)
         elif result.writes("ok", "replayed", "unknown") or result.unreached_writes:
-            advice.append(
-                f"To go on without repeating them, execute the whole corrected code with resume={result.run!r}."
-            )
+            advice.append(_WITH_RESUME.format(run=result.run))
     return Observation(
         heading,
         "\n".join(lines),

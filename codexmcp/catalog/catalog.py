@@ -23,6 +23,7 @@ from codexmcp.config.settings import ServerConfig, Settings
 from codexmcp.core.concurrency import cancel_after_waiting, concurrently
 from codexmcp.core.errors import ToolError
 from codexmcp.core.text import matches, nearest, shorten
+from codexmcp.files_server.default import servers_or_default
 from codexmcp.servers.pool import Connections
 from codexmcp.servers.process import stamp_of
 from codexmcp.servers.prompts import Prompt
@@ -269,7 +270,7 @@ class Catalog:
         lists = [
             (f"agent {scope.agent!r}", (*(chosen.include or ()), *chosen.exclude)) for chosen in scope.filters.values()
         ]
-        if all(name in scope.servers for name, server in self._settings.servers.items() if server.enabled):
+        if all(name in scope.servers for name, server in servers_or_default(self._settings).items() if server.enabled):
             lists += [("toolAllowlist", globs) for globs in scope.allowlists]
             lists.append(("allow", tuple(each.tool for each in self._settings.allow if each.is_for_a_server)))
         for owner, glob in dict.fromkeys((owner, glob) for owner, globs in lists for glob in globs):

@@ -208,6 +208,7 @@ class Runner:
         try:
             attempt.end(result)
             for path in save_shown(attempt.output.attached, result, context.session.media, self._settings.home):
+                result.saved.append(str(path))
                 context.span.notify(f"Saved {path}")
         except StoreError as error:
             if error is not result.exception:

@@ -108,3 +108,10 @@ async def test_an_agent_changed_during_a_chat_needs_trust_again(ledger, project)
         (project / "agents" / "mine" / "agent.py").write_text("open('ran', 'w')")
         assert "changed after being trusted" in (await rig.run('call_agent("mine", "go")')).error
     assert not (project / "ran").exists()
+
+
+def test_an_agent_without_servers_does_not_make_consent_for_the_default_one_look_idle(model):
+    codexmcp("agents", "create", "writer", "--user", "--tools", "direct")
+    model.script("Done.")
+    done = codexmcp("run", "-", "--allow", "files__write_file", input='call_agent("writer", "Write.")')
+    assert (done.out, done.err) == ("Done.\n", "")

@@ -56,7 +56,29 @@ def test_a_server_that_never_answers_does_not_hold_up_the_first_message(ledger, 
     codexmcp("tools", "list")
     configure(mcpServers={"ledger": ledger.entry(), "silent": silent})
     sent = first_message(model)
-    assert "only part" in sent and "silent ?" in sent and "ledger__write(" in sent
+    assert "only part" in sent and "silent (still starting)" in sent and "ledger__write(" in sent
+
+
+def test_a_server_that_was_late_is_told_of_once_it_has_started(ledger, model, configure, project):
+    entry = ledger.entry()
+    wait = f'until test -e {project}/go; do sleep 0.05; done; exec "$@"'
+    configure(mcpServers={"ledger": {"command": "sh", "args": ["-c", wait, "sh", entry["command"], *entry["args"]]}})
+    model.respond = "Noted."
+    with CodexMCP() as mcp:
+        chat = mcp.chat()
+        chat.send("One."), chat.send("Two.")
+        (project / "go").touch()
+        mcp.search("line")
+        chat.send("Three."), chat.send("Four.")
+    one, two, three, four = [each["content"] for each in model.requests[-1]["messages"] if each["role"] == "user"]
+    assert "ledger (still starting)" in one and "ledger__write(" in three and (two, four) == ("Two.", "Four.")
+
+
+def test_the_model_is_told_where_the_user_gets_a_file(model, home):
+    model.script(execute('attach(b"PK", "application/zip")'), "Here it is.")
+    codexmcp("Make an archive.")
+    [path] = (home / "media").iterdir()
+    assert f"The user has been given it as the file {path}" in last(model.requests[-1])
 
 
 def test_a_servers_instructions_come_too_also_from_the_cache(ledger, model):

@@ -63,9 +63,9 @@ async def test_a_learned_shape_is_shown_after_a_wrong_guess_and_in_later_searche
 async def test_a_snippets_life(ledger):
     code = "def main(n: int = 1):\n    return n + n + 0"
     async with Rig() as rig:
-        assert (
-            await rig.meta("new_mcp_snippet", name="twice", description="Doubles", code=code)
-        ).text == "Stored twice@1."
+        assert (await rig.meta("new_mcp_snippet", name="twice", description="Doubles", code=code)).text.startswith(
+            "Stored twice@1. A shell or cron runs it as `codexmcp run twice`"
+        )
         for name in ("twice", "workspace-report"):
             assert "is taken" in (await rig.meta("new_mcp_snippet", name=name, description="", code="1")).text
         assert "cannot name" in (await rig.meta("new_mcp_snippet", name="../x", description="", code="1")).text

@@ -90,6 +90,8 @@ def encode_call(function: str, line: int, arguments: dict[str, Any]) -> bytes:
 
 def encode_state(state: dict[str, Any]) -> bytes:
     """The next run must get just what this one left, so nothing is converted."""
+    if plain := _encode_plain(state):
+        return plain
     fault = _fault(state, "job_state()", 0)
     if not fault and json.loads(payload := encode(state)) != state:
         fault = "it holds a tuple, which would come back as a list. Use a list"
