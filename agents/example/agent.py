@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from codexmcp import command, tool
-from codexmcp.core.events import CallEnded, Event
+from codexmcp import CallEnded, Event, command, tool
 
 
 @dataclass

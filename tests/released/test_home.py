@@ -138,18 +138,10 @@ def test_a_write_that_carries_a_time_is_asked_about(user):
     assert user.new_orders == orders("rare slot")
 
 
-def test_models_and_agents_are_replayed_but_for_a_call_llm_with_tools(user, model):
-    """That one is asked anew: see CHANGELOG.md."""
-    model.script(call("shop__order", item="lime"), "A lime is ordered.")
+def test_models_and_agents_are_replayed(user, model):
     replies = ["pear", {"n": 3}, "A lime is ordered.", "A lemon is bought."]
     assert user.resume("models").json == [*replies, *orders("pear", "rare melon")]
-    assert user.new_orders == orders("rare melon")
-    assert {request["messages"][1]["content"] for request in model.requests} <= {"Order a lime."}
-
-
-def test_a_model_that_is_asked_anew_cannot_write_twice(user, model):
-    model.script(call("shop__order", item="a lime"))
-    assert "--skip 4" in user.resume("models", code=4).err and user.new_orders == []
+    assert (user.new_orders, model.requests) == (orders("rare melon"), [])
 
 
 def test_an_agent_that_was_cut_off_does_not_repeat_its_write(user, model):
@@ -161,6 +153,11 @@ def test_an_agent_that_was_cut_off_does_not_repeat_its_write(user, model):
     model.respond = buy
     assert (user.resume("agent").out, user.new_orders) == ("Bought.\n", [])
     assert "order kiwi" in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_an_agent_that_is_asked_anew_cannot_write_twice(user, model):
+    model.script(call("execute_mcp_snippet", code="call_mcp_tool('shop__order', {'item': 'a kiwi'})"))
+    assert "--skip" in user.resume("agent", code=4).err and user.new_orders == []
 
 
 def test_a_picture_in_a_journal_reaches_the_model(user, model):
