@@ -20,7 +20,7 @@ from codexmcp.config.load import load_settings
 from codexmcp.config.settings import DEFAULT_SERVER, ServerConfig, Settings
 from codexmcp.core.errors import CapError, CodexError, UsageError
 from codexmcp.core.events import Event, Notice, Usage
-from codexmcp.core.secrets import Secrets, holds_seal
+from codexmcp.core.secrets import Secrets
 from codexmcp.core.storage import Record, decode
 from codexmcp.files_server.default import files_server
 from codexmcp.gate.budget import RateLimit
@@ -158,7 +158,7 @@ class Worker:
         self._secrets = invocation.secrets
         job = BatchHistory.read(invocation.journals, setup.batch).job
         self._context = invocation.context(job.agent, Session(is_job=not job.dry_run, rate=self._rate))
-        if holds_seal([job.code, job.args]):
+        if job.lacks_secret:
             raise UsageError("The batch's code or arguments hold a secret that is not configured here.")
         ours = definitions_of(settings, self._context.scope)
         for name in sorted(ours.keys() | setup.definitions.keys()):

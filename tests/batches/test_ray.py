@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from support import ray_cluster
 from support.batches import WRITE, column, each, items, only_batch, started, until
-from support.command import COMMAND
+from support.command import COMMAND, codexmcp
 
 pytestmark = [pytest.mark.ray, pytest.mark.timeout(600)]
 ALLOW = "--allow", "ledger__write"
@@ -159,6 +159,16 @@ def test_a_node_with_another_definition_runs_nothing(cluster, ledger, monkeypatc
     monkeypatch.setenv("REALM", "production")
     out, err = cluster.run(*each("a"), *ALLOW, code=2)
     assert "definition of server 'ledger' is not the one" in err and not out and not ledger.lines
+
+
+def test_a_node_that_lacks_a_helpers_secret_runs_nothing(cluster, ledger, project, monkeypatch):
+    monkeypatch.setenv("DRIVER_TOKEN", secret := "only-where-the-batch-began-123")
+    (project / "snippets").mkdir()
+    (project / "snippets/_keys.py").write_text(f"KEY = {secret!r}")
+    codexmcp("trust")
+    code = "from _keys import KEY\n" + WRITE.replace('"line": line', '"line": KEY')
+    out, err = cluster.run(*each("a", code=code), *ALLOW, code=2)
+    assert "a secret that is not configured here" in err and not out and not ledger.lines
 
 
 def test_a_node_that_does_not_see_the_batchs_lock_refuses_to_work(home):

@@ -17,6 +17,7 @@ from typing import Any
 from codexmcp.config.settings import Settings
 from codexmcp.core.disk import private_folder, sync_folder
 from codexmcp.core.errors import Status, StoreError, UsageError
+from codexmcp.core.secrets import holds_seal
 from codexmcp.core.storage import Record, RecordWriter, check_version, damaged, decode, read_lines
 from codexmcp.runs.batches.outcome import Outcome, Totals
 from codexmcp.runs.batches.rows import Row
@@ -50,6 +51,11 @@ class Job:
     @property
     def snippet(self) -> Snippet:
         return Snippet.from_record(vars(self))
+
+    @property
+    def lacks_secret(self) -> bool:
+        """Whether the journal sealed a secret in it that is not configured here, and so could not be put back."""
+        return holds_seal([self.code, self.helpers, self.args])
 
 
 class BatchHistory:

@@ -6,7 +6,6 @@ from typing import Any
 from codexmcp.catalog.scope import Scope
 from codexmcp.config.settings import Settings
 from codexmcp.core.errors import UsageError
-from codexmcp.core.secrets import holds_seal
 from codexmcp.runs.batches.journal import Batch, Job
 from codexmcp.runs.batches.rows import Row
 from codexmcp.runs.journal import Journals
@@ -45,7 +44,7 @@ def open_batch(
         takes_any = schema["additionalProperties"] is not False
         kept = {key: value for key, value in batch.job.args.items() if takes_any or key in schema["properties"]}
         job = Job.of(snippet, kept | args, scope.agent, dry_run=dry_run)
-        if holds_seal([job.code, job.helpers, job.args]):
+        if job.lacks_secret:
             raise UsageError(f"Batch {resume} held a secret that has changed. Give its code and arguments again.")
         program = _program(job)
         batch.resume(job, read(program, job.args) if read else None)
