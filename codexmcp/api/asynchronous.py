@@ -233,11 +233,8 @@ class AsyncCodexMCP:
     def _with_inputs(self, snippet: Snippet | None, args: dict[str, Any], options: RunOptions) -> dict[str, Any]:
         if not isinstance(files := options.get("input") or {}, Mapping):
             raise UsageError('input must be a dict of parameters and paths, such as {"rows": "sales.csv"}.')
-        code = (
-            snippet.code
-            if snippet
-            else self._invocation.journals.read(options.get("resume") or "").attempts[-1]["code"]
-        )
+        run = options.get("resume") or options.get("apply") or ""
+        code = snippet.code if snippet else self._invocation.journals.read(run).attempts[-1]["code"]
         names = bytes_parameters(schema_of(program := prepare(code)))
         data = {name: args.pop(name) for name in names if isinstance(args.get(name), bytes) and name not in files}
         return with_inputs(program, args, data | {name: read_input(Path(path)) for name, path in files.items()})

@@ -78,3 +78,9 @@ def test_what_cannot_be_attached_is_an_error_before_any_request(mcp, model, proj
         with pytest.raises(UsageError, match=message):
             mcp.chat().send("Look", attach=attach, check=True)
     assert not model.requests
+
+
+def test_bytes_given_to_an_apply_are_refused_for_the_right_reason(mcp):
+    preview = mcp.run("def main(data: bytes): return len(data)", {"data": b"ab"}, dry_run=True)
+    with pytest.raises(UsageError, match="applied as it was made"):
+        mcp.run(args={"data": b"ab"}, apply=preview.run)
