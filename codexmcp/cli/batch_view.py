@@ -2,13 +2,12 @@
 
 import asyncio
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from codexmcp.cli.output import say
+from codexmcp.cli.output import is_dumb_terminal, say
 from codexmcp.cli.terminal.filters import Holder
 from codexmcp.core.events import Event, Notice, Usage
 from codexmcp.core.text import dollars, printable
@@ -48,7 +47,7 @@ class BatchView:
 
     @contextmanager
     def progress(self, totals: Totals) -> Iterator[None]:
-        if not sys.stderr.isatty() or os.environ.get("TERM", "dumb") == "dumb":
+        if not sys.stderr.isatty() or is_dumb_terminal():
             yield
             return
         bar = self._bar = _new_bar()

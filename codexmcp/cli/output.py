@@ -4,6 +4,7 @@ A result is written exactly. Whatever else leaves here is masked.
 """
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -41,6 +42,11 @@ class Cleaner:
 
 
 clean = Cleaner()
+
+
+def is_dumb_terminal() -> bool:
+    """Such a one must be sent no colour and no cursor movement."""
+    return os.environ.get("TERM", "") in ("", "dumb", "unknown")
 
 
 def write(text: str, stream: str = "stdout") -> None:

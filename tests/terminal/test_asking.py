@@ -199,3 +199,11 @@ def test_an_address_is_shown_with_its_real_host_and_never_opened(terminal, confi
     assert "asks you to open a page at xn--py-7kc.invalid:" in job.text and f"│ {url}" in job.text
     assert json.loads(job.lines[-1]) == {"action": action}
     assert not Path("opened").exists()
+
+
+@pytest.mark.parametrize("term", ["dumb", "unknown", ""])
+def test_a_terminal_that_cannot_draw_gets_a_question_without_colour(run, monkeypatch, term):
+    monkeypatch.setenv("TERM", term)
+    job = run(WRITE)
+    job.answer("n")
+    assert job.ended() == 4 and "\x1b" not in job.raw

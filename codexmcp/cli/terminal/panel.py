@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from codexmcp.cli.output import Cleaner
+from codexmcp.cli.output import Cleaner, is_dumb_terminal
 from codexmcp.cli.terminal.keyboard import Lines, forget_typed_keys
 from codexmcp.gate.presentation import Line
 
@@ -23,7 +23,7 @@ class Panel:
     def __init__(self, paused: Callable[[], AbstractContextManager[None]], *, plain: bool) -> None:
         self.clean = Cleaner(for_consent=True)
         self._paused = paused
-        self._coloured = not (plain or os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb")
+        self._coloured = not (plain or os.environ.get("NO_COLOR") or is_dumb_terminal())
 
     @property
     def width(self) -> int:

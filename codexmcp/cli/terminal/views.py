@@ -1,14 +1,13 @@
 """One stream of events, shown as JSON lines, as plain text or richly."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from codexmcp.cli.output import Cleaner, write
+from codexmcp.cli.output import Cleaner, is_dumb_terminal, write
 from codexmcp.cli.terminal.filters import Holder, StreamMasker
 from codexmcp.cli.terminal.screen import Row, Screen
 from codexmcp.cli.terminal.transcript import Transcript
@@ -103,5 +102,5 @@ class View:
 
 
 def _terminal_can_draw() -> bool:
-    is_capable = os.environ.get("TERM", "") not in ("", "dumb", "unknown") and sys.stdout.encoding.lower() == "utf-8"
+    is_capable = not is_dumb_terminal() and sys.stdout.encoding.lower() == "utf-8"
     return is_capable and sys.stdout.isatty() and sys.stderr.isatty()
