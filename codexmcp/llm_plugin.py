@@ -122,9 +122,9 @@ def _setting_up() -> Iterator[None]:
 
 def _toolkit(settings: Settings, *, direct: bool) -> Toolkit:
     from codexmcp.api import blocking
+    from codexmcp.cli.project import can_ask
 
-    can_ask = sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()
-    return blocking.CodexMCP(settings, consent=_ask if can_ask else None).toolkit(direct=direct)
+    return blocking.CodexMCP(settings, consent=_ask if can_ask() else None).toolkit(direct=direct)
 
 
 def _combined(boxes: list[CodexMCP]) -> Settings:

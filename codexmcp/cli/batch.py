@@ -12,14 +12,13 @@ import click
 from codexmcp.cli.batch_view import BatchView
 from codexmcp.cli.output import say
 from codexmcp.cli.project import Project
-from codexmcp.cli.run_request import find_snippet, given_arguments, input_files
+from codexmcp.cli.run_request import find_snippet, input_files, snippet_arguments
 from codexmcp.cli.running import carry_out, invocation_of, lend_files_server
 from codexmcp.cli.terminal.approval import TerminalAsker
 from codexmcp.cli.terminal.wording import usage_line
 from codexmcp.core.errors import EXIT_CODES, UsageError
 from codexmcp.core.secrets import Secrets
 from codexmcp.gate.caller import Session
-from codexmcp.gate.inputs import read_input
 from codexmcp.runs.batches.engine import Engine
 from codexmcp.runs.batches.item import ItemRunner
 from codexmcp.runs.batches.journal import Batch, BatchHistory
@@ -27,9 +26,7 @@ from codexmcp.runs.batches.opening import open_batch
 from codexmcp.runs.batches.rows import read_rows
 from codexmcp.runs.claims import OverlapError
 from codexmcp.runs.journal import Journals, is_batch
-from codexmcp.runs.parameters import schema_of, with_inputs
 from codexmcp.runtime import Invocation
-from codexmcp.sandbox.language.program import prepare
 from codexmcp.store.library import Snippet
 
 
@@ -56,9 +53,8 @@ def run_batch(
         name, code = (name, code) if snippet else (past.job.name, past.job.code)
         agent, fingerprints = agent or past.job.agent, list(past.totals.servers.values())
     lend_files_server(project, name, code, fingerprints)
-    program, files = prepare(code), input_files(inputs, has_stdin="-" not in (each, *words[:1]))
-    args = given_arguments(words[bool(snippet) :], json_args, schema_of(program))
-    args = with_inputs(program, args, {key: read_input(path) for key, path in files.items()})
+    files = input_files(inputs, has_stdin="-" not in (each, *words[:1]))
+    args = snippet_arguments(code, words[bool(snippet) :], json_args, files)
 
     view = BatchView()
     invocation = invocation_of(project, view.emit, TerminalAsker(view.paused))

@@ -1,8 +1,8 @@
 """Goes through the tools that a server leaves unmarked, so that those that only read are never asked about."""
 
-import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import click
@@ -14,8 +14,9 @@ from codexmcp.cli.project import Project, warn
 from codexmcp.cli.running import invoke
 from codexmcp.config.settings import ServerConfig
 from codexmcp.core.concurrency import concurrently
-from codexmcp.core.errors import ToolError
+from codexmcp.core.errors import ToolError, UsageError
 from codexmcp.gate.consent import Consent
+from codexmcp.runs.decisions import numbers_typed
 from codexmcp.runtime import Invocation
 from codexmcp.servers.tool import Tool
 
@@ -60,10 +61,8 @@ def _choose(server: ServerConfig, tools: list[Tool]) -> list[Tool]:
 
 
 def _numbers(count: int, text: str) -> set[int]:
-    numbers: set[int] = set()
-    for word in {"all": f"1-{count}", "none": ""}.get(text.strip().lower(), text).replace(",", " ").split():
-        ends = re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", word)
-        if not ends or not 1 <= int(ends[1]) <= int(ends[2] or ends[1]) <= count:
-            raise click.BadParameter(f"{word!r} is not a number or a range within 1-{count}.")
-        numbers.update(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
-    return numbers
+    with suppress(UsageError):
+        numbers = numbers_typed({"all": f"1-{count}", "none": ""}.get(text.strip().lower(), text))
+        if all(1 <= number <= count for number in numbers):
+            return numbers
+    raise click.BadParameter(f"Give numbers or ranges within 1-{count}.")

@@ -10,11 +10,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 model_option = click.option("--model", metavar="NAME", help="The model to use.")
 
 
+def with_options[Command](command: Command, *options: Callable[[Command], Command]) -> Command:
+    """As if they were written above it as decorators, which is their order in --help."""
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def display_options[Command: Callable[..., Any]](command: Command) -> Command:
     """For wherever a chat is shown."""
     quiet = click.option("--no-intermediates", is_flag=True, help="Show only the final answer.")
     plain = click.option("--text-only", is_flag=True, help="Plain text: no Markdown rendering, colour or animation.")
-    return quiet(plain(command))
+    return with_options(command, quiet, plain)
 
 
 def runtime_options[Command: Callable[..., Any]](command: Command) -> Command:
@@ -29,7 +36,7 @@ def runtime_options[Command: Callable[..., Any]](command: Command) -> Command:
     limit = click.option(
         "--limit", "limits", metavar="KEY=VALUE", multiple=True, help="Set a limit, such as max_cost=2. Repeatable."
     )
-    return config_option(allow(everything(limit(command))))
+    return with_options(command, config_option, allow, everything, limit)
 
 
 def agent_option[Command: Callable[..., Any]](

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from codexmcp.cli.options import complete_snippet
+from codexmcp.cli.options import complete_snippet, with_options
 from codexmcp.cli.output import clean, read_stdin
 from codexmcp.cli.terminal.wording import counted
 from codexmcp.core.errors import UsageError
@@ -27,11 +27,12 @@ from codexmcp.runs.result import RunResult
 from codexmcp.runs.runner import Runner
 from codexmcp.sandbox.host import NeedsSkippedValue
 from codexmcp.sandbox.language.program import prepare
-from codexmcp.store.library import Library, Snippet, from_file
+from codexmcp.store.library import Library, Snippet, from_file, is_path
 
 
 def run_options[Command: Callable[..., Any]](command: Command) -> Command:
-    options = [
+    return with_options(
+        command,
         click.argument("words", metavar="NAME|FILE|- [KEY=VALUE]...", nargs=-1, shell_complete=complete_snippet),
         click.option("--args", "json_args", metavar="JSON", help="The arguments as a JSON object."),
         click.option(
@@ -51,10 +52,7 @@ def run_options[Command: Callable[..., Any]](command: Command) -> Command:
             "--retry", metavar="CALL", multiple=True, help="On a resume, make this call again: 7, 3,4 or 1-20."
         ),
         click.option("--skip", metavar="CALL", multiple=True, help="On a resume or an apply, go on without this call."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    )
 
 
 class RunRequest:
@@ -93,8 +91,7 @@ class RunRequest:
         self.name: str | None = self._snippet.name if self._snippet else latest["name"]
         self.code: str = self._snippet.code if self._snippet else latest["code"]
         self.agent: str | None = latest.get("agent")
-        args = given_arguments(words[is_named:], json_args, schema_of(program := prepare(self.code)))
-        self._args = with_inputs(program, args, {key: read_input(path) for key, path in files.items()})
+        self._args = snippet_arguments(self.code, words[is_named:], json_args, files)
 
     async def run(self, runner: Runner, context: Context, into: RunResult | None = None) -> RunResult:
         if self._replay and self._snippet:
@@ -144,9 +141,16 @@ class RunRequest:
 def find_snippet(library: Library, reference: str) -> Snippet:
     if reference == "-":
         return Snippet.one_off(read_stdin())
-    if "/" in reference or reference.endswith(".py"):
-        return from_file(Path(reference))
-    return library.get(reference)
+    return from_file(Path(reference)) if is_path(reference) else library.get(reference)
+
+
+def snippet_arguments(
+    code: str, pairs: Sequence[str], json_args: str | None, files: dict[str, str | None]
+) -> dict[str, Any]:
+    """From KEY=VALUE words, --args and --input together."""
+    program = prepare(code)
+    args = given_arguments(pairs, json_args, schema_of(program))
+    return with_inputs(program, args, {key: read_input(path) for key, path in files.items()})
 
 
 def given_arguments(pairs: Sequence[str], json_args: str | None, schema: dict[str, Any]) -> dict[str, Any]:

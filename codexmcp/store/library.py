@@ -119,6 +119,11 @@ def replace_once(code: str, old: str, new: str) -> str:
     return code.replace(old, new)
 
 
+def is_path(reference: str) -> bool:
+    """Whether what a person typed means a file, and not a snippet's name."""
+    return "/" in reference or reference.endswith(".py")
+
+
 def from_file(path: Path, source: Source = "file") -> Snippet:
     code = read_text(path)
     return Snippet(path.stem, code, docstring_of(code), source, reference=str(path.absolute()))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from codexmcp.cli.options import complete_agent, config_option, json_option
+from codexmcp.cli.options import complete_agent, config_option, json_option, with_options
 from codexmcp.cli.output import say, write, write_json, write_listing
 from codexmcp.cli.project import Project
 from codexmcp.config.agent_files import AgentFiles, Changes, render
@@ -67,7 +67,8 @@ def show(name: str, as_json: bool, config: str | None) -> None:
 
 
 def _field_options[Command: Callable[..., Any]](command: Command) -> Command:
-    options: list[Callable[[Command], Command]] = [
+    return with_options(
+        command,
         click.option("-d", "--description", help="When another agent should call this one."),
         click.option("--system-prompt", help="Its instructions."),
         click.option("--model", help="Its model. An empty value means the default."),
@@ -77,10 +78,7 @@ def _field_options[Command: Callable[..., Any]](command: Command) -> Command:
         click.option("--exclude", metavar="'A=t1,t2;B=t3'", help="Not these tools of these servers."),
         click.option("--allowed-agents", metavar="A,B", help="The agents that it may call."),
         config_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    )
 
 
 def _files(project: Project, user: bool = False) -> AgentFiles:

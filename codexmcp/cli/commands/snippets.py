@@ -12,7 +12,7 @@ from codexmcp.cli.output import local_time, read_stdin, say, write, write_json, 
 from codexmcp.cli.project import Project, warn
 from codexmcp.core.disk import read_text
 from codexmcp.core.errors import CodexError, UsageError
-from codexmcp.store.library import Snippet, docstring_of, from_store, parameters_of, replace_once
+from codexmcp.store.library import Snippet, docstring_of, from_store, is_path, parameters_of, replace_once
 
 if TYPE_CHECKING:
     from codexmcp.runtime import Invocation
@@ -132,7 +132,7 @@ def state(name: str, reset: bool) -> None:
 
     project = Project()
     jobs = Jobs(project.settings.home, project.settings.folder, project.settings.project)
-    path = Path(name).absolute() if "/" in name or name.endswith(".py") else None
+    path = Path(name).absolute() if is_path(name) else None
     name = jobs.name_of(path.stem, str(path)) if path else jobs.name_of(name, None)
     if not (jobs.load(name).run or (path.is_file() if path else name in project.library.names())):
         raise UsageError(f"There is no snippet {name!r}, and no state of one. For a file, give its path.")

@@ -40,7 +40,7 @@ def duration(seconds: float) -> str:
 
 def usage_line(usage: Usage) -> str:
     requests = counted(usage.requests, "request")
-    if not (usage.input_tokens or usage.output_tokens):  # Some servers report none.
+    if not usage.tokens:  # Some servers report none.
         return requests
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     tokens = (
