@@ -228,7 +228,8 @@ class AsyncCodexMCP:
         # A program that runs a stored snippet depends on it, as a cron job does.
         session = self._session.branch(is_job=not options.get("dry_run"))
         session.allow, session.exposure = allowed(options.get("allow") or ()), Exposure()
-        return self._context(session, options.get("on_event"), options.get("consent"), options.get("review"))
+        context = self._invocation.context(self._agent, session)
+        return self._callbacks.bind(context, options.get("on_event"), options.get("consent"), options.get("review"))
 
     def _with_inputs(self, snippet: Snippet | None, args: dict[str, Any], options: RunOptions) -> dict[str, Any]:
         if not isinstance(files := options.get("input") or {}, Mapping):
@@ -239,14 +240,8 @@ class AsyncCodexMCP:
         data = {name: args.pop(name) for name in names if isinstance(args.get(name), bytes) and name not in files}
         return with_inputs(program, args, data | {name: read_input(Path(path)) for name, path in files.items()})
 
-    def _context(
-        self,
-        session: Session,
-        on_event: Emit | None = None,
-        consent: ConsentCallback | None = None,
-        review: ReviewCallback | None = None,
-    ) -> Context:
-        return self._callbacks.bind(self._invocation.context(self._agent, session), on_event, consent, review)
+    def _context(self, session: Session) -> Context:
+        return self._callbacks.bind(self._invocation.context(self._agent, session))
 
     async def _do[Result](self, work: Callable[[], Awaitable[Result]]) -> Result:
         """Works in a task of its own. anyio cancels again at every await, which would cut a clean-up short."""

@@ -23,6 +23,7 @@ from codexmcp.config.translate import CONNECTION_SIGNS, Dialect, translate
 from codexmcp.config.variables import Expander, Require, read_env_file
 from codexmcp.core.errors import UsageError
 
+HEADER_NAME = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _RESTRICTIONS = ("include_tools", "exclude_tools", "requires_confirmation")
 _TOOL_LISTS = (*_RESTRICTIONS, "read_only")
 _CONNECTION_KEYS = ("command", "args", "env", "cwd", "url", "headers", "oauth")
@@ -233,7 +234,7 @@ def _flaw(server: ServerConfig, transport: str | None) -> str | None:
     if transport == "ws" or not is_web_url(server.url):
         return "is not reached by HTTP; give it a url that starts with http:// or https://."
     for header, value in server.headers.items():
-        if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) and value.isascii() and value.isprintable()):
+        if not (re.fullmatch(HEADER_NAME, header) and value.isascii() and value.isprintable()):
             return f"has a header, {header!r}, that HTTP cannot carry; use one line of ASCII."
     if "redirect_uri" in server.oauth and not is_loopback_redirect(server.oauth["redirect_uri"]):
         return "needs an oauth.redirect_uri on this machine and with a port, such as http://localhost:8080/callback."

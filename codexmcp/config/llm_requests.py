@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from codexmcp.config.credentials import secrets_in
+from codexmcp.config.dialects import HEADER_NAME
 from codexmcp.config.fields import Field
 from codexmcp.config.settings import Price
 from codexmcp.config.variables import Expander
@@ -15,7 +16,6 @@ _OWN_FIELDS = frozenset(
     | {"previous_response_id", "conversation", "background"}
 )
 _OWN_HEADERS = ("host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
-_HEADER_NAME = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 # Under this name a value is a secret only if it looks generated, so that a title or a version stays readable.
 _ANY_HEADER = "auth header"
 
@@ -73,7 +73,7 @@ def _expanded(name: str, value: Any, expand: Expander) -> Any:
 
 
 def _header(name: str, given: Field, expand: Expander) -> Entry:
-    if not re.fullmatch(_HEADER_NAME, name):
+    if not re.fullmatch(HEADER_NAME, name):
         raise given.error("is not a header's name; use letters, digits and '-'.")
     if name.lower() in _OWN_HEADERS:
         raise given.error("is a header that codexmcp must decide itself; remove it.")

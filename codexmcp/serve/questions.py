@@ -59,24 +59,29 @@ class FormAsker:
         choices = [choice for choice in question.choices if not (choice == "chat" and self.has_many_clients)]
         default = {"default": "once"} if "once" in choices else {}
         meanings = "; ".join(f"{choice}: {_MEANINGS[choice].format(question)}" for choice in choices)
-        meanings = printable(self.secrets.mask(meanings))
         fields = {
-            "choice": {"type": "string", "title": "Go ahead?", "description": meanings, "enum": choices, **default},
+            "choice": {
+                "type": "string",
+                "title": "Go ahead?",
+                "description": self._clean(meanings),
+                "enum": choices,
+                **default,
+            },
             "reason": _REASON,
         }
         write = Presented(Write(0, question.tool, question.arguments, question.find_originals()), self.secrets)
-        message = "\n".join([printable(self.secrets.mask(question.why)), *_within_limits(write)])
+        message = "\n".join([self._clean(question.why), *_within_limits(write)])
         reply = await self.show(Form(message=message, requested_schema={"type": "object", "properties": fields}))
         if reply is None:
             return None
         given = reply.content or {}
         wanted = given.get("choice") or default.get("default") if reply.action == "accept" else "no"
         choice = next((choice for choice in choices if choice == wanted), None)
-        return Answer(choice or "no", shorten(str(given.get("reason") or ""), 1000))
+        return Answer(choice or "no", _reason(given))
 
     async def review(self, review: Review) -> set[int] | Answer | None:
         writes = [Presented(write, self.secrets) for write in review.writes]
-        message, complaint = _summary(writes, [printable(self.secrets.mask(each)) for each in review.caveats]), ""
+        message, complaint = _summary(writes, list(map(self._clean, review.caveats))), ""
         fields = {
             "choice": {"type": "string", "title": "Make these writes?", "enum": ["yes", "no"], "default": "yes"},
             "leave_out": {"type": "string", "title": "Except for these calls", "description": "Such as 3 or 2-5,9."},
@@ -86,7 +91,7 @@ class FormAsker:
         while reply := await self.show(Form(message=complaint + message, requested_schema=schema)):
             given = reply.content or {}
             if reply.action != "accept" or given.get("choice", "yes") != "yes":
-                return Answer("no", shorten(str(given.get("reason") or ""), 1000))
+                return Answer("no", _reason(given))
             calls = {write.call for write in writes}
             with suppress(UsageError):
                 if (left_out := numbers_typed(str(given.get("leave_out") or ""))) <= calls:
@@ -95,8 +100,8 @@ class FormAsker:
         return None
 
     async def elicit(self, form: Elicitation) -> dict[str, Any] | None:
-        message = printable(self.secrets.mask(f"The server {form.server!r} asks: {form.message}"))
-        url = form.url and printable(self.secrets.mask(form.url))
+        message = self._clean(f"The server {form.server!r} asks: {form.message}")
+        url = form.url and self._clean(form.url)
         if url and self.shows_pages:
             reply = await self.show(Page(message=message, url=url))
         elif not self.shows_forms:
@@ -105,6 +110,13 @@ class FormAsker:
             message += f"\nOpen this address, and accept when you are done there: {url}" if url else ""
             reply = await self.show(Form(message=message, requested_schema=form.schema))
         return dict(reply.content or {}) if reply and reply.action == "accept" else None
+
+    def _clean(self, text: str) -> str:
+        return printable(self.secrets.mask(text))
+
+
+def _reason(given: dict[str, Any]) -> str:
+    return shorten(str(given.get("reason") or ""), 1000)
 
 
 def _within_limits(write: Presented) -> list[str]:
