@@ -84,6 +84,7 @@ def run_batch(
             carry_out(invocation, job)
     for line in _closing_lines(batch, engine, view.warned):
         say(line)
+    # For main to say if stdout turns out to have been lost.
     lost = f"Batch {batch.id} went on all the same, and its writes stand: `codexmcp runs show {batch.id}`."
     click.get_current_context().ensure_object(list).append(lost)
     return engine.stopped_by.exit_code if engine.stopped_by else EXIT_CODES[engine.status]

@@ -21,7 +21,7 @@ from codexmcp.runtime import Invocation
 from codexmcp.servers.tool import Tool
 
 
-def go_through(project: Project, servers: Sequence[ServerConfig]) -> bool:
+def mark_read_only_tools(project: Project, servers: Sequence[ServerConfig]) -> bool:
     """False if a server could not be listed."""
     consent, listings = Consent(project.settings), invoke(project, partial(_list, servers))
     for server, tools in zip(servers, listings, strict=True):

@@ -61,6 +61,7 @@ class ModelClient:
         self._path, self._body, self._reader = _APIS[config.api]
         self._slots = FairSemaphore(limits.concurrency)
         self._omissions: dict[str, frozenset[Hashable]] = {}
+        """By model, what its server has refused, so that later requests go without it from the start."""
         self._endpoint: Endpoint | None = None
         self._connecting = threading.Lock()
 
@@ -107,7 +108,7 @@ class ModelClient:
                 listing = await endpoint.listing()
             except ServerError as error:
                 raise endpoint.explain(error) from None
-        with _understood(endpoint):
+        with _parsing(endpoint):
             entries = listing if isinstance(listing, list) else listing["data"] or []
             prefix = "models/" if self._config.provider == "gemini" else ""
             return sorted(str(entry["id"]).removeprefix(prefix) for entry in entries)
@@ -169,7 +170,7 @@ class ModelClient:
                 if reply:
                     meter.record(request, reply.message, reply.usage, None)
                 else:
-                    usage = self._usage(request, _spent_in_vain(request, reader, text.text, failure))
+                    usage = self._usage(request, _usage_of_failure(request, reader, text.text, failure))
                     meter.record(request, Message("assistant", text.text), usage, str(failure or "Cancelled."))
             if not isinstance(failure, TransientError) or (on_text and text.text.strip()):
                 raise failure
@@ -190,13 +191,13 @@ class ModelClient:
         async with aclosing(endpoint.events(self._path, body)) as events:
             async for event in events:
                 reader.events += 1
-                with _understood(endpoint):
+                with _parsing(endpoint):
                     piece = reader.feed(event)
                 if prose := text.feed(piece):
                     on_text(prose)
         if not reader.finished:
             raise endpoint.broke_off() if reader.events else endpoint.not_understood()
-        with _understood(endpoint):
+        with _parsing(endpoint):
             calls, echo = reader.calls(), reader.echo()
         prose, written = text.finish(wanted=not calls)
         if prose:
@@ -205,12 +206,12 @@ class ModelClient:
         return Message(
             "assistant",
             text.text,
-            _settled(calls, request.messages),
+            _normalised(calls, request.messages),
             echo=echo and {"origin": request.origin, **echo},
         )
 
 
-def _spent_in_vain(request: ModelRequest, reader: ReplyReader, text: str, failure: Exception | None) -> Usage:
+def _usage_of_failure(request: ModelRequest, reader: ReplyReader, text: str, failure: Exception | None) -> Usage:
     """A request that was refused is free. One that the model had begun on, or that we gave up on, is not."""
     if reader.usage.tokens:
         return reader.usage
@@ -219,7 +220,7 @@ def _spent_in_vain(request: ModelRequest, reader: ReplyReader, text: str, failur
 
 
 @contextmanager
-def _understood(endpoint: Endpoint) -> Iterator[None]:
+def _parsing(endpoint: Endpoint) -> Iterator[None]:
     """Nothing validates what a server sends, so JSON of the wrong shape shows up as one of these."""
     try:
         yield
@@ -232,7 +233,7 @@ def _cut_off(calls: list[ToolCall]) -> list[ToolCall]:
     return [call for call in calls[-1:] if call.arguments.strip() and not is_json_object(call.arguments, strict=False)]
 
 
-def _settled(calls: list[ToolCall], earlier: Sequence[Message]) -> tuple[ToolCall, ...]:
+def _normalised(calls: list[ToolCall], earlier: Sequence[Message]) -> tuple[ToolCall, ...]:
     """Gives each call arguments, and an id that the conversation has not used."""
     taken = {"", *(call.id for message in earlier for call in message.calls)} if calls else set()
     spare_ids = (short_id(str(number)) for number in count(len(taken)))

@@ -52,7 +52,7 @@ class Endpoint:
         self._private_headers = ("x-api-key", *config.headers)
         try:
             http_client = _http_client(url, variables)
-            http_client.event_hooks["request"].append(self._keep_headers_home)
+            http_client.event_hooks["request"].append(self._strip_headers_on_redirect)
             self._client = _OpenAIClient(
                 api_key=config.api_key or "unused",
                 admin_api_key="",
@@ -110,7 +110,7 @@ class Endpoint:
     def broke_off(self) -> ModelError:
         return TransientError(f"The reply from {self.server} broke off before its end; try again.")
 
-    async def _keep_headers_home(self, request: httpx2.Request) -> None:
+    async def _strip_headers_on_redirect(self, request: httpx2.Request) -> None:
         """On a redirect to another server, httpx2 takes out only Authorization."""
         home, url = self._client.base_url, request.url
         if (url.host, url.port) != (home.host, home.port) or url.scheme not in (home.scheme, "https"):

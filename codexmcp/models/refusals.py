@@ -54,18 +54,20 @@ def parts_to_omit(error: ServerError, request: ModelRequest, sent: Json) -> set[
     """What to give up so that the request may pass. Empty when nothing is left that could help."""
     if error.status not in _REFUSING or _says(error, _OVERFLOW) or _says(error, _BAD_CALL):
         return set()
-    open_to_us = [(named, new) for named, keys in _options(request, sent) if (new := keys - request.omissions)]
-    for named, keys in open_to_us:
+    not_yet_omitted = [
+        (named, new) for named, keys in _optional_parts(request, sent) if (new := keys - request.omissions)
+    ]
+    for named, keys in not_yet_omitted:
         if _says(error, named):
             return keys
     if error.status in (400, 422):  # Many refusals name nothing, and these two are the usual causes.
-        for _, keys in open_to_us:
+        for _, keys in not_yet_omitted:
             if any(key == request.schema_key or not isinstance(key, str) for key in keys):
                 return keys
     return set()
 
 
-def _options(request: ModelRequest, sent: Json) -> Iterator[tuple[str, set[Hashable]]]:
+def _optional_parts(request: ModelRequest, sent: Json) -> Iterator[tuple[str, set[Hashable]]]:
     """Each optional part of this request: how an error would name it, and its omissions.
 
     A schema or an attachment is refused for itself alone, so one bad image does not cost a chat all later ones.

@@ -52,7 +52,8 @@ class ModelRequest:
     origin: str
     """Names the API, server and model. What one of them asked to have echoed means nothing to another."""
     omissions: frozenset[Hashable] = frozenset()
-    """What to leave out or change because the server refused it; see refusals.py."""
+    """What to leave out or change because the server refused it: a parameter's name, an attachment, `schema_key`, or
+    one of "echo", "short ids", "alternate roles" and "blank reasoning". refusals.py chooses them."""
 
     def echo_of(self, message: Message) -> Json:
         return message.echo if message.echo.get("origin") == self.origin and "echo" not in self.omissions else {}

@@ -23,7 +23,7 @@ from codexmcp.core.telemetry import traced
 from codexmcp.gate.approver import Approver
 from codexmcp.gate.caller import Session
 from codexmcp.runtime import Invocation
-from codexmcp.serve.published_tools import Tools, result_of
+from codexmcp.serve.published_tools import Tools, tool_result
 from codexmcp.serve.questions import Form, FormAsker, Page, can_show_forms, can_show_pages
 
 Request = ServerRequestContext[Any, Any]
@@ -48,7 +48,7 @@ _NOT_PAUSED = (
 
 
 @dataclass(frozen=True)
-class _Open:
+class _OpenQuestion:
     form: Form | Page
     reply: asyncio.Future[types.ElicitResult | None]
 
@@ -58,18 +58,18 @@ class _ClientCall:
 
     def __init__(self, params: types.CallToolRequestParams) -> None:
         self.asked_for = params.name, params.arguments or {}
-        self.question: _Open | None = None
+        self.question: _OpenQuestion | None = None
         self.changed = asyncio.Event()
         self.rounds = 0
         self.ran_out_of_rounds = False
-        self.beats = 0
+        self.progress_reports = 0
         self.tool_calls = 0
 
     async def pause(self, form: Form | Page) -> types.ElicitResult | None:
         if self.rounds >= _MOST_ROUNDS:
             self.ran_out_of_rounds = True
             return None
-        question = self.question = _Open(form, asyncio.get_running_loop().create_future())
+        question = self.question = _OpenQuestion(form, asyncio.get_running_loop().create_future())
         self.changed.set()
         return await question.reply
 
@@ -77,7 +77,7 @@ class _ClientCall:
 @dataclass(frozen=True)
 class _Paused:
     call: _ClientCall
-    shown: _Open
+    shown: _OpenQuestion
     expiry: asyncio.TimerHandle
 
 
@@ -95,9 +95,9 @@ class Dispatcher:
     async def handle(self, request: Request, params: types.CallToolRequestParams) -> Reply:
         call = self._start(request, params) if params.request_state is None else self._continue(params)
         if call is None:
-            return result_of(_NOT_PAUSED, is_error=True)
+            return tool_result(_NOT_PAUSED, is_error=True)
         try:
-            return await self._attend(request, call)
+            return await self._wait_for_reply(request, call)
         except BaseException:
             call.task.cancel()
             raise
@@ -140,7 +140,7 @@ class Dispatcher:
             paused.shown.reply.set_result(reply)
         return paused.call
 
-    async def _attend(self, request: Request, call: _ClientCall) -> Reply:
+    async def _wait_for_reply(self, request: Request, call: _ClientCall) -> Reply:
         while not call.task.done():
             if call.question and not call.question.reply.done():
                 if call.rounds < _MOST_ROUNDS:
@@ -150,14 +150,16 @@ class Dispatcher:
             with anyio.move_on_after(_PROGRESS_SECONDS) as quiet:
                 await call.changed.wait()
             if quiet.cancelled_caught:
-                call.beats += 1
-                await request.session.report_progress(call.beats, None, f"Tool calls so far: {call.tool_calls}")
+                call.progress_reports += 1
+                await request.session.report_progress(
+                    call.progress_reports, None, f"Tool calls so far: {call.tool_calls}"
+                )
         result = call.task.result()
         if call.ran_out_of_rounds:
             result.content.append(types.TextContent(text=_OUT_OF_ROUNDS))
         return result
 
-    def _pause(self, call: _ClientCall, question: _Open) -> types.InputRequiredResult:
+    def _pause(self, call: _ClientCall, question: _OpenQuestion) -> types.InputRequiredResult:
         if len(self._paused) >= MOST_PAUSED:
             self._abandon(next(iter(self._paused)))
         state = self._signed(token_urlsafe(32))

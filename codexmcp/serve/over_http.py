@@ -53,7 +53,7 @@ async def serve(server: Server[Any], listener: socket.socket, token: str | None)
     security = TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts])
     app = server.streamable_http_app(transport_security=security)
     config = uvicorn.Config(
-        _behind(token, app) if token else app, lifespan="off", ws="none", log_config=None, proxy_headers=False
+        _requiring_token(token, app) if token else app, lifespan="off", ws="none", log_config=None, proxy_headers=False
     )
     web = _Uvicorn(config)
     async with server.session_manager.run():
@@ -75,7 +75,7 @@ class _Uvicorn(uvicorn.Server):
         yield
 
 
-def _behind(token: str, app: ASGIApp) -> ASGIApp:
+def _requiring_token(token: str, app: ASGIApp) -> ASGIApp:
     refusal = PlainTextResponse("Send the header Authorization: Bearer TOKEN.", 401, {"WWW-Authenticate": "Bearer"})
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:

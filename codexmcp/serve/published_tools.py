@@ -50,10 +50,10 @@ class Tools:
     async def call(self, context: Context, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         outcome = await dispatch(self._invocation, context, self._actions, name, arguments)
         if outcome.is_error or name in self._invocation.meta_tools.actions:
-            return result_of(outcome.text, outcome.attachments, is_error=outcome.is_error)
+            return tool_result(outcome.text, outcome.attachments, is_error=outcome.is_error)
         value = self._invocation.secrets.mask_data(outcome.value)
         text = as_text(value)
-        result = result_of(text, context.session.media.named_in(text))
+        result = tool_result(text, context.session.media.named_in(text))
         if encodable(text) == text:
             result.structured_content = value if isinstance(value, dict) else {"result": value}
         return result
@@ -88,7 +88,7 @@ class Tools:
         return Observation(value=(result.stdout or None) if result.result is None else result.result)
 
 
-def result_of(text: str, media: Sequence[Attachment] = (), *, is_error: bool = False) -> types.CallToolResult:
+def tool_result(text: str, media: Sequence[Attachment] = (), *, is_error: bool = False) -> types.CallToolResult:
     # A lone surrogate would end the connection.
     content = [types.TextContent(text=encodable(text)), *map(_block, media)]
     return types.CallToolResult(content=content, is_error=is_error)

@@ -14,7 +14,7 @@ from support.serving import ERAS, appending, connect, descendants, execute, said
 
 from codexmcp.config.load import load_settings
 from codexmcp.models.messages import Attachment
-from codexmcp.serve.published_tools import result_of
+from codexmcp.serve.published_tools import tool_result
 from codexmcp.serve.recursion import without_itself
 
 pytestmark = pytest.mark.anyio
@@ -88,7 +88,7 @@ async def test_mistakes_are_error_results_and_the_server_goes_on(configure):
 
 
 def test_audio_and_other_media_have_their_own_blocks():
-    result = result_of("", [Attachment("audio/wav", "AAAA"), Attachment("application/pdf", "AAAA")])
+    result = tool_result("", [Attachment("audio/wav", "AAAA"), Attachment("application/pdf", "AAAA")])
     assert [block.type for block in result.content] == ["text", "audio", "resource"]
 
 

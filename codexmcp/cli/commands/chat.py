@@ -52,7 +52,7 @@ def start(options: ChatOptions, prompt: str | None) -> None:
     view = View(as_json=options.as_json, text_only=options.text_only, quiet=options.no_intermediates)
     ended = ChatEnded(new_id(), None)
     try:
-        _hold(options, _checked_prompt(options, prompt), view, ended)
+        _run_chat(options, _checked_prompt(options, prompt), view, ended)
     except CodexError as error:
         view.error(str(error))
         ended.fail(error)
@@ -115,7 +115,7 @@ class _TrustQuestions:
         self._ask = None
 
 
-def _hold(options: ChatOptions, prompt: str | None, view: View, ended: ChatEnded) -> None:
+def _run_chat(options: ChatOptions, prompt: str | None, view: View, ended: ChatEnded) -> None:
     project = Project(options.config, options.allow, options.no_confirmations, options.limits, model=options.model)
     project.ask_trust = trust = _TrustQuestions(project.ask_trust)
     unsent = _attached(options)

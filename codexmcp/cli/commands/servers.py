@@ -130,7 +130,7 @@ def import_servers(application: str, project: bool, config: str | None) -> None:
 @config_option
 def mark(names: tuple[str, ...], config: str | None) -> None:
     """Say which of the servers' unmarked tools only read, so that they need no consent."""
-    from codexmcp.cli.marking import go_through
+    from codexmcp.cli.marking import mark_read_only_tools
 
     project = Project(config)
     if not project.interactive:
@@ -139,7 +139,7 @@ def mark(names: tuple[str, ...], config: str | None) -> None:
     chosen = [_named(project, name) for name in dict.fromkeys(names)] or [
         each for each in known.values() if each.enabled
     ]
-    if not go_through(project, chosen):
+    if not mark_read_only_tools(project, chosen):
         click.get_current_context().exit(1)
 
 
@@ -151,10 +151,10 @@ def _offer_marking(config: str | None, names: Sequence[str]) -> None:
     question = f"Start {'it' if len(names) == 1 else 'them'} now, to see which tools can run without asking?"
     try:
         if click.confirm(question, default=True, err=True):
-            from codexmcp.cli.marking import go_through
+            from codexmcp.cli.marking import mark_read_only_tools
 
             known = project.settings.servers
-            if go_through(project, [known[name] for name in names if name in known and known[name].enabled]):
+            if mark_read_only_tools(project, [known[name] for name in names if name in known and known[name].enabled]):
                 return
     except CodexError as error:
         warn(str(error))

@@ -41,7 +41,7 @@ class TerminalAsker:
         self.clean = self._panel.clean
 
     async def review(self, review: Review) -> set[int] | Answer:
-        with self._panel.floor() as lines:
+        with self._panel.asking() as lines:
             return await ReviewPager(self._panel, review).ask(lines)
 
     async def ask(self, question: Question) -> Answer:
@@ -51,7 +51,7 @@ class TerminalAsker:
         whole, room = self._rows(write, context=2), self._panel.height - len(menu) - 6
         shown = whole if sum(map(len, whole)) <= room else _folded(self._rows(write, context=0), room)
         menu += [("v", "view the whole call")] if shown != whole else []
-        with self._panel.floor() as lines:
+        with self._panel.asking() as lines:
             self._panel.show(question.why, chain(*shown), menu)
             while (line := await lines.read(self._panel.prompt("/".join(key for key, _ in menu)))) is not None:
                 word, reason = [*line.split(maxsplit=1), "", ""][:2]
@@ -71,7 +71,7 @@ class TerminalAsker:
             heading = f"The server {form.server} asks you to open a page at {site_of(form.url)}:"
             parts.append(self._panel.quoted(form.url))
             menu[0] = "y", "go on, once you have opened it yourself and are done there"
-        with self._panel.floor() as lines:
+        with self._panel.asking() as lines:
             self._panel.show(heading, chain(*parts), menu)
             try:
                 while (word := (await _required(lines, self._panel.prompt("y/n"))).strip().lower()) not in ("y", "yes"):

@@ -31,6 +31,7 @@ def value_of(text: str, field: dict[str, Any], options: list[tuple[Any, str]]) -
         value = [known[word] for word in words] if field.get("type") == "array" else known[words[0]]
     else:
         text = {"y": "yes", "n": "no"}.get(text.strip().lower(), text) if field.get("type") == "boolean" else text
+        # Typed as a KEY=VALUE argument is. The key is chosen for its error: "The argument here must be ...".
         value = parse_pairs([f"here={text}"], {"properties": {"here": field}})["here"]
     with suppress(ValueError):  # A broken schema does not block its form.
         for error in compile_schema(field).errors(value):

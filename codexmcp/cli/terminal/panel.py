@@ -35,8 +35,8 @@ class Panel:
         return _size().lines
 
     @contextmanager
-    def floor(self) -> Iterator[Lines]:
-        """The terminal to itself, without what was typed before the question could be read."""
+    def asking(self) -> Iterator[Lines]:
+        """Pauses all other output, and drops the keys that were typed before the question could be read."""
         with self._paused():
             forget_typed_keys()
             try:

@@ -46,12 +46,12 @@ class ReviewPager:
             if word.lower() in ("n", "no"):
                 return Answer("no", rest)
             try:
-                self._obey(word.lower(), rest)
+                self._run_command(word.lower(), rest)
             except UsageError as error:
                 self._panel.write([f"  {self._panel.clean.line(str(error))}"])
         return Answer("no")
 
-    def _obey(self, word: str, rest: str) -> None:
+    def _run_command(self, word: str, rest: str) -> None:
         if word == "x":
             self._toggle(self._named(rest))
         elif word in ("v", ""):

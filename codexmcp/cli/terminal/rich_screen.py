@@ -1,4 +1,4 @@
-"""A screen with colour, Markdown and a live foot. What is finished is written once, and scrolls like any output."""
+"""A screen with colour, Markdown and a live footer. What is finished is written once, and scrolls like any output."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -75,7 +75,7 @@ class RichScreen(Screen):
     def end_reply(self) -> None:
         reply, self._reply = self._reply, None
         if reply:
-            self._show_foot([])
+            self._show_footer([])
             self._print(reply.finish())
 
     def output(self, text: str) -> None:
@@ -128,26 +128,26 @@ class RichScreen(Screen):
     def _stop_drawing(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._show_foot([])
+        self._show_footer([])
         self._live = None
         self._drawing.close()
 
     def _draw(self) -> None:
         assert self._status
-        finished, foot = self._reply.advance() if self._reply else ([], [])
+        finished, footer = self._reply.advance() if self._reply else ([], [])
         *rows, last = self._status()
         spinner = _SPINNER[int(monotonic() / _FRAME_SECONDS) % len(_SPINNER)]
-        foot = [*foot, *(self._lines(row)[0] for row in rows), Text()]
-        foot.append(Text.assemble((f"{spinner} ", "cyan"), self._lines(last)[0]))
-        # A foot that is taller than the terminal could not be erased.
-        self._show_foot(foot[-max(self._console.height - 2, 1) :])
+        footer = [*footer, *(self._lines(row)[0] for row in rows), Text()]
+        footer.append(Text.assemble((f"{spinner} ", "cyan"), self._lines(last)[0]))
+        # A footer that is taller than the terminal could not be erased.
+        self._show_footer(footer[-max(self._console.height - 2, 1) :])
         if finished:
             self._print(finished)
         elif self._live:
             self._live.refresh()
         self._timer = asyncio.get_running_loop().call_later(_FRAME_SECONDS, self._draw)
 
-    def _show_foot(self, lines: list[Text]) -> None:
+    def _show_footer(self, lines: list[Text]) -> None:
         if self._live:
             self._live.update(Group(*(Text.assemble(line, no_wrap=True, overflow="crop") for line in lines)))
 

@@ -39,11 +39,13 @@ class _Branch:
     """None if it has no heading, so that what it starts stands in its place."""
     detail: Any = ""
     folded: bool = False
-    tally: _CallCount | None = None
+    """It is only counted, as its run has shown enough calls already."""
+    counts: _CallCount | None = None
     """Of the run that it is, or is part of."""
     is_run: bool = False
     last_child: _Branch | None = None
     announced: bool = False
+    """Its heading has been written."""
     error: str | None = None
     latest: str = ""
     """Its last progress message, or the end of what it printed."""
@@ -98,8 +100,8 @@ class Transcript:
             depth = len(node.headings())
             if node.latest.strip():
                 rows.append(Row(depth, "quiet", "›", "", self._clean.line(node.latest.rstrip().rpartition("\n")[2])))
-            if node.tally and node.tally.started > _MOST_SHOWN:
-                rows.append(Row(depth, "quiet", "⋯", f"{node.tally.ended:,} of {node.tally.started:,} calls done"))
+            if node.counts and node.counts.started > _MOST_SHOWN:
+                rows.append(Row(depth, "quiet", "⋯", f"{node.counts.ended:,} of {node.counts.started:,} calls done"))
         waiting = (node for node in nodes if node.title and not (node.is_run or node.announced))
         for node in islice(waiting, _MOST_UNDER_WAY):
             title, detail = self._clean.line(node.title), self._clean.line(node.latest or node.detail)
@@ -138,22 +140,22 @@ class Transcript:
                 self._end_run(event, self._nodes.pop(event.id))
 
     def _start(self, event: events.Event, parent: _Branch, title: str | None, detail: Any) -> _Branch:
-        node = self._nodes[event.id] = _Branch(parent, title, detail, parent.folded, parent.tally)
+        node = self._nodes[event.id] = _Branch(parent, title, detail, parent.folded, parent.counts)
         parent.last_child = node
-        if title and node.tally:
-            node.tally.started += 1
-            node.folded |= node.tally.started > _MOST_SHOWN
+        if title and node.counts:
+            node.counts.started += 1
+            node.folded |= node.counts.started > _MOST_SHOWN
         return node
 
     def _end(self, node: _Branch, outcome: str, seconds: float, error: str | None) -> None:
         assert node.parent and node.title is not None
-        if tally := node.tally:
-            tally.ended += 1
+        if counts := node.counts:
+            counts.ended += 1
             if node.folded:
-                if node.parent.folded or not error or tally.late_failures >= _MOST_LATE_FAILURES:
-                    tally.folded[node.title, outcome] += 1
+                if node.parent.folded or not error or counts.late_failures >= _MOST_LATE_FAILURES:
+                    counts.folded[node.title, outcome] += 1
                     return
-                tally.late_failures += 1
+                counts.late_failures += 1
         tone, mark = _MARKS.get(outcome, ("bad", "✗"))
         tail = duration(seconds) if tone == "good" else f"{outcome} · {duration(seconds)}"
         if node.announced:
@@ -170,7 +172,7 @@ class Transcript:
             self._preview(turn, remark, " " if turn.headings() else "")
         turn.reply.clear()
         title, detail = describe_action(event.name, event.arguments) or (None, "")
-        node = self._nodes[event.id] = _Branch(turn, title, detail, turn.folded, turn.tally)
+        node = self._nodes[event.id] = _Branch(turn, title, detail, turn.folded, turn.counts)
         if title and not node.folded:
             self._announce(node)
 
@@ -195,7 +197,7 @@ class Transcript:
         node.is_run = True
         if node.folded:
             return
-        node.tally = _CallCount()
+        node.counts = _CallCount()
         self._announce(node)
         if event.name is None or event.code not in self._shown_code:
             self._shown_code.add(event.code)
@@ -207,15 +209,15 @@ class Transcript:
                 self._write(node, "quiet", "⋯", f"{more}: codexmcp runs show {event.run}")
 
     def _end_run(self, event: events.RunEnded, node: _Branch) -> None:
-        assert node.parent and node.tally
+        assert node.parent and node.counts
         node.error = event.error
         if node.folded:
             self._end(node, event.status, event.seconds, event.error)
             return
-        if node.parent.tally:
-            node.parent.tally.ended += 1
-        rest = node.tally.folded.total()
-        for (title, outcome), count in node.tally.folded.most_common(_PREVIEW_LINES):
+        if node.parent.counts:
+            node.parent.counts.ended += 1
+        rest = node.counts.folded.total()
+        for (title, outcome), count in node.counts.folded.most_common(_PREVIEW_LINES):
             tone, mark = _MARKS.get(outcome, ("bad", "✗"))
             more = f"× {count:,} more"
             self._write(node, tone, mark, self._clean.line(title), more, "" if tone == "good" else outcome)
@@ -223,7 +225,7 @@ class Transcript:
         if rest:
             self._write(node, "quiet", "⋯", f"{counted(rest, 'other call')}: codexmcp runs show {event.run}")
         tone, mark = _MARKS.get(event.status, ("bad", "✗"))
-        calls = counted(node.tally.started, "call") if node.tally.started else ""
+        calls = counted(node.counts.started, "call") if node.counts.started else ""
         self._write(node, tone, mark, event.status, calls, duration(event.seconds))
 
     def _end_own_turn(self, event: events.TurnEnded) -> None:
