@@ -171,7 +171,7 @@ def _require_plain_url(url: str) -> None:
     from urllib.parse import urlsplit
 
     from codexmcp.config.credentials import secrets_in
-    from codexmcp.config.dialects import is_web_url
+    from codexmcp.config.servers import is_web_url
 
     if not (isinstance(url, str) and is_web_url(url)):
         raise UsageError("CodexMCP takes an http:// or https:// URL, or nothing for the configured servers.")

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from codexmcp.config import jsonc, version_1
 from codexmcp.config.credentials import Pair
-from codexmcp.config.dialects import kept_out_of, parse_servers
 from codexmcp.config.fields import Field
+from codexmcp.config.servers import kept_out_of, parse_servers
 from codexmcp.config.settings import DEFAULT_SERVER, ServerConfig, Settings
 from codexmcp.config.trust import Trust
 from codexmcp.core.disk import BUNDLED, read_text

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from codexmcp.config import jsonc
-from codexmcp.config.dialects import Origin
 from codexmcp.config.fields import Field, Warn, is_comment
 from codexmcp.config.paths import HOME_FILE, OPENCODE_FILES, PROJECT_FILES, Locations
+from codexmcp.config.servers import Origin
 from codexmcp.config.settings import TOP_LEVEL_KEYS
 from codexmcp.config.switches import SWITCH_KEYS, claude_project, read_switches
 from codexmcp.config.translate import CONNECTION_SIGNS, Dialect

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from codexmcp.config.dialects import is_web_url
 from codexmcp.config.document import Document
 from codexmcp.config.fields import Field, Warn
 from codexmcp.config.llm_requests import Entry, read_headers, read_options, read_prices
@@ -18,6 +17,7 @@ from codexmcp.config.providers import (
     provider_at,
     same_server,
 )
+from codexmcp.config.servers import is_web_url
 from codexmcp.config.settings import DEFAULT_MODEL, OPENAI_URL, ModelConfig
 from codexmcp.config.variables import Expander, Variables
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from codexmcp.config.credentials import secrets_in
-from codexmcp.config.dialects import HEADER_NAME
 from codexmcp.config.fields import Field
+from codexmcp.config.servers import HEADER_NAME
 from codexmcp.config.settings import Price
 from codexmcp.config.variables import Expander
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from codexmcp.config.allow import Allow, Allowance, allowed, allowed_in
 from codexmcp.config.credentials import Pair, plain_credentials, secrets_among
-from codexmcp.config.dialects import Origin, kept_out_of, read_servers, restricted
 from codexmcp.config.document import Document, read_document
 from codexmcp.config.fields import Field, ignore, misspelling_of
 from codexmcp.config.llm import KEY_VARIABLES, choose_model
 from codexmcp.config.paths import HOME_FILE, PROJECT_FILES, Locations, project_file
+from codexmcp.config.servers import Origin, kept_out_of, read_servers, restricted
 from codexmcp.config.settings import DEFAULT_SEARCH_MODEL, Limits, ModelConfig, ServerConfig, Settings
 from codexmcp.config.trust import AskTrust, Trust
 from codexmcp.config.variables import Expander, Variables, env_files_in, sets_ours, values_in_env_file

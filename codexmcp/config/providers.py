@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from codexmcp.config.dialects import is_web_url
+from codexmcp.config.servers import is_web_url
 from codexmcp.config.settings import OPENAI_URL
 from codexmcp.config.variables import Variables
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from codexmcp.config.dialects import read_servers
 from codexmcp.config.document import read_document
 from codexmcp.config.fields import ignore
 from codexmcp.config.paths import HOME_FILE, Locations, project_file
+from codexmcp.config.servers import read_servers
 from codexmcp.config.settings import ServerConfig
 from codexmcp.config.variables import Expander, Variables
 from codexmcp.core.disk import BUNDLED, locked

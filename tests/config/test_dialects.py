@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from codexmcp.config.dialects import parse_servers
 from codexmcp.config.load import load_settings
 from codexmcp.config.paths import Locations
+from codexmcp.config.servers import parse_servers
 from codexmcp.core.errors import UsageError
 
 URL = "http://127.0.0.1:9/mcp"

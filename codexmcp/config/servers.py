@@ -1,4 +1,4 @@
-"""Server entries, in any host's dialect, as ServerConfigs.
+"""Makes ServerConfigs of server entries, once translate.py has put them into our dialect.
 
 An entry that is wrongly written, or lacks a variable or a file, gets a `problem` and leaves the other servers alone.
 One that leaves a restriction in doubt is an error.
