@@ -72,6 +72,14 @@ def test_only_the_last_steps_arguments_are_the_jobs(save):
     assert codexmcp("snippets", "show", "job", "--json").json["description"] == "Add."
 
 
+def test_steps_that_share_a_helper_module_are_joined(save, project):
+    (project / "snippets").mkdir()
+    (project / "snippets/_cart.py").write_text("items = []")
+    codexmcp("trust")
+    save("from _cart import items as mine\nmine.append(7)", "import _cart\nsum(_cart.items)")
+    assert run_job() == "7\n"
+
+
 def test_a_step_whose_variable_was_replaced_is_left_out(save):
     shown = save(f"rows = {WRITE}", f"rows = {READ}", "len(rows)", flag="--alone")
     assert "needs 1 earlier snippet" in shown and "ledger__write" not in shown
