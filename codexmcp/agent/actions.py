@@ -98,14 +98,14 @@ class Executor:
         name = name if name in actions else name.removeprefix("functions.")
         given, flaw = _parse(arguments)
         context.span.emit(ActionStarted(event, context.span.id, name, given))
-        ended = ActionEnded(event, context.span.id, name, True, "Stopped.", 0)
+        ended = ActionEnded(event, context.span.id, name, True, "Stopped.", 0, was_stopped=True)
         try:
             observing = partial(self._observe, actions=actions, name=name, given=given, flaw=flaw)
             is_step = name in actions and actions[name].is_step and context.step
             inner = context.within(event)
             seen = await (_as_step(inner, name, given, observing) if is_step else observing(inner))
             result = self._present(context.within(event), name, seen)
-            ended.is_error = seen.is_error
+            ended.is_error, ended.was_stopped = seen.is_error, False
             ended.output = "\n".join(filter(None, (seen.say, seen.data)))
             return result
         finally:

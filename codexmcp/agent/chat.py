@@ -14,7 +14,7 @@ from codexmcp.agent.loop import Loop, TurnSpec
 from codexmcp.agent.roster import Roster
 from codexmcp.agent.scopes import Scopes
 from codexmcp.core.errors import CodexError, Status
-from codexmcp.core.events import Event, RunEnded, RunStarted, Usage
+from codexmcp.core.events import ActionEnded, ActionStarted, Event, RunEnded, RunStarted, Usage
 from codexmcp.core.secrets import SEAL, Secrets
 from codexmcp.core.storage import Record, damaged
 from codexmcp.core.text import compact_json
@@ -69,6 +69,8 @@ class ChatSession:
         """Overrides the agent's."""
         self._tally = context.tally
         self.last_one_off: OneOff | None = None
+        self.last_stored: str | None = None
+        """The snippet that the model has stored or edited since that."""
         self._roster = roster
         self._scopes = scopes
         self._loop = loop
@@ -105,6 +107,7 @@ class ChatSession:
         """One turn. A failure is in the result, and after one, or a cancellation, the chat can go on."""
         tally, pass_on = Tally(self._tally), self.context.span.emit
         one_offs: set[str] = set()
+        storing: dict[str, str] = {}
 
         def watch(event: Event) -> None:
             if isinstance(event, RunStarted):
@@ -114,8 +117,13 @@ class ChatSession:
                 if event.name is None:
                     one_offs.add(event.id)
             elif isinstance(event, RunEnded) and event.id in one_offs and event.status == "completed":
-                self.last_one_off = OneOff(event.run, prompt)
+                self.last_one_off, self.last_stored = OneOff(event.run, prompt), None
                 self._save("one_off", run=event.run, **{"prompt": self._secrets.mask(prompt)} if attached else {})
+            elif isinstance(event, ActionStarted) and event.name in ("new_mcp_snippet", "edit_mcp_snippet"):
+                storing[event.id] = str(event.arguments.get("name"))
+            elif isinstance(event, ActionEnded) and event.id in storing and not event.is_error:
+                self.last_stored = storing[event.id].partition("@")[0]
+                self._save("stored", name=self.last_stored)
             pass_on(event)
 
         context = replace(self.context.emitting_to(watch), budget=Budget(self.context.budget.limits), tally=tally)
@@ -254,6 +262,9 @@ class ChatSession:
                     self._unreported_run = self._unreported_run or record["run"]
                 elif record["type"] == "one_off":
                     self.last_one_off = OneOff(record["run"], record.get("prompt") or _last_prompt(messages))
+                    self.last_stored = None
+                elif record["type"] == "stored":
+                    self.last_stored = str(record["name"])
                 elif record["type"] == "variables":
                     self._saved_last_runs = {agent: str(run) for agent, run in record["runs"].items()}
                 elif record["type"] == "state":

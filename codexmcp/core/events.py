@@ -123,6 +123,8 @@ class ActionEnded(Event):
     is_error: bool
     output: str
     seconds: float
+    was_stopped: bool = False
+    """It has no result, as its turn was cancelled or ended by a limit or a "no"."""
 
 
 @dataclass(slots=True)

@@ -64,3 +64,31 @@ def test_a_saved_snippet_is_described_by_the_prompt_and_not_by_its_input(model):
     codexmcp("--continue", input="/save job")
     listed = {each["name"]: each["description"] for each in codexmcp("snippets", "list", "--json").json}
     assert listed["job"] == "Count them"
+
+
+JOB = "def main(line):\n    return call_mcp_tool('ledger__write', {'line': line})"
+STORE = call("new_mcp_snippet", name="nightly", description="Writes.", code=JOB)
+
+
+def test_a_snippet_that_the_model_stored_gets_its_line_and_no_older_code_is_saved(model, ledger):
+    model.script(call("execute_mcp_snippet", code="'a fragment'"), STORE, "Stored.")
+    codexmcp("go")
+    assert "`/save nightly` prints" in codexmcp("--continue", input="/save other --alone", code=2).err
+    assert "Missing argument: line" in codexmcp("--continue", input="/save nightly", code=2).err
+    model.script(call("execute_mcp_snippet", name="nightly", args={"line": "a"}), "Done.")
+    line = codexmcp("--continue", "--no-confirmations", input="run it\n/save nightly").out.splitlines()[-1]
+    assert line.endswith(" run nightly@1 line=a --allow ledger__write")
+    subprocess.run(["/bin/sh", "-c", line], env={}, check=True)
+    assert ledger.lines == ["a", "a"]
+    model.script(call("execute_mcp_snippet", code="'newer'"), "Done.")
+    assert codexmcp("--continue", input="more\n/save other").out.endswith(" run other@1\n")
+
+
+def test_a_run_with_a_write_left_out_is_not_saved(model, ledger, terminal):
+    code = "for line in 'ab':\n    call_mcp_tool('ledger__write', {'line': line})"
+    model.script(call("execute_mcp_snippet", code=code), "Done.")
+    chat = terminal("go")
+    for line in ("p", "x 2", "y"):
+        chat.answer(line)
+    assert (chat.ended(), ledger.lines) == (0, ["a"])
+    assert "You left out a call to ledger__write" in codexmcp("--continue", input="/save job", code=2).err

@@ -177,20 +177,26 @@ class Commands:
             self._view.warn(line)
 
     async def _save(self, text: str) -> None:
-        from codexmcp.cli.terminal.saving.command import save
+        from codexmcp.cli.terminal.saving.command import already_stored, save
 
         name = " ".join(word for word in text.split() if word != "--alone")
-        other_runs = set() if "--alone" in text.split() else self._chat.context.session.runs
+        chat, runs = self._chat, self._chat.context.session.runs
         if not name:
             raise UsageError("Give the snippet a name: /save NAME.")
-        if self._chat.last_one_off is None:
-            raise UsageError("No one-off snippet has completed in this chat yet, so there is nothing to save.")
         with self._view.working():
-            job = await save(self._invocation, self._chat.last_one_off, name, self._config, other_runs)
+            if name == chat.last_stored:
+                job = await already_stored(self._invocation, name, self._context().scope.agent, self._config, runs)
+            elif stored := chat.last_stored:
+                raise UsageError(f"The model has stored the last snippet already. `/save {stored}` prints its line.")
+            elif chat.last_one_off:
+                others = set() if "--alone" in text.split() else runs
+                job = await save(self._invocation, chat.last_one_off, name, self._config, others)
+            else:
+                raise UsageError("No one-off snippet has completed in this chat yet, so there is nothing to save.")
         if job.earlier_steps:
             self._view.note(f"It needs {counted(job.earlier_steps, 'earlier snippet')}, so they are joined:")
             self._view.screen.code(0, self._view.clean.text(job.code).strip("\n"))
-        self._view.note(f"Stored {name}@1. This line runs it, from a shell or after a schedule in a crontab:")
+        self._view.note(f"Stored {job.reference}. This line runs it, from a shell or after a schedule in a crontab:")
         self._view.output(job.line)
         if job.variables:
             self._view.warn(f"It needs these variables exported: {', '.join(job.variables)}")

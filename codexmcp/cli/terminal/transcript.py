@@ -186,7 +186,7 @@ class Transcript:
             # Its first line repeats how the run ended, and the run's heading is the one to stand under.
             node = node.last_child
             output = _cause(node.error) if node.error else output.partition("\n")[2]
-        elif event.is_error and (node.title is None or output == "Stopped."):  # Its call or its turn has said so.
+        elif event.is_error and (node.title is None or event.was_stopped):  # Its call or its turn has said so.
             return
         if event.name == "list_mcp_tools" and not event.is_error:
             output = ", ".join(re.findall(r"(?m)^(\S+?)\(", output)) or output

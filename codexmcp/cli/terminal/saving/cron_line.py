@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from codexmcp.catalog.scope import Scope
-from codexmcp.cli.terminal.saving.steps import Step
 from codexmcp.config.agents import DEFAULT_AGENT
 from codexmcp.config.allow import Allowance
 from codexmcp.config.llm import KEY_VARIABLES
@@ -22,6 +21,7 @@ from codexmcp.config.settings import ServerConfig
 from codexmcp.config.variables import Expander
 from codexmcp.core.disk import read_text
 from codexmcp.core.errors import UsageError
+from codexmcp.core.storage import Record
 from codexmcp.core.text import matches
 from codexmcp.gate.rules import objection
 from codexmcp.gate.urls import destinations
@@ -35,13 +35,18 @@ _NEVER_SECRET = ("HOME", "USER", "LOGNAME", "PATH", "TMPDIR")
 
 
 async def cron_line(
-    invocation: Invocation, name: str, program: Program, nodes: list[ast.AST], steps: list[Step], config: str | None
+    invocation: Invocation,
+    reference: str,
+    program: Program,
+    nodes: list[ast.AST],
+    attempt: Record,
+    calls: list[Record],
+    config: str | None,
 ) -> tuple[str, list[str]]:
     """The line, and the variables that it needs and does not set.
 
-    `program` is the steps as one snippet, and `nodes` are those of all the code that it may run.
+    `nodes` are those of all the code that it may run. `attempt` has its agent and args, and `calls` what it did then.
     """
-    attempt, calls = steps[-1].attempt, [call for step in steps for call in step.calls]
     scope = invocation.scopes.of(attempt["agent"])
     functions = {node.id for node in nodes if isinstance(node, ast.Name)}
     writes = {call["tool"] for call in calls if call.get("writes")}
@@ -55,7 +60,7 @@ async def cron_line(
     environment = _environment(invocation, [server for server in scope.servers.values() if server.name in used])
     environment |= {each: os.environ[each] for each in variables if each in _NEVER_SECRET}
     environment |= {"CODEXMCP_MODEL": invocation.settings.llm.model} if uses_model else {}
-    words = [*_command(), "run", f"{name}@1", *_arguments(attempt["args"], program)]
+    words = [*_command(), "run", reference, *_arguments(attempt["args"], program)]
     if file := invocation.settings.locations.named_file(Path(config) if config else None):
         words += ["--config", str(file)]
     if scope.agent != DEFAULT_AGENT:

@@ -58,7 +58,7 @@ def needed_steps(invocation: Invocation, last_run: str, other_runs: set[str]) ->
     steps = [Step(each.run, invocation.journals.read(each.run)) for each in lineage]
     inherited = [each.before.read_by(each.program) if each.before else set() for each in lineage]
     links = [*_variable_links(steps, inherited), *_module_links(steps)]
-    others = {step.run: step for step in _readable(invocation, other_runs - {each.run for each in steps})}
+    others = {step.run: step for step in readable_steps(invocation, other_runs - {each.run for each in steps})}
     others |= {step.run: step for step in steps if step.run in other_runs}
 
     needed = steps[-1:]
@@ -86,7 +86,7 @@ def needed_steps(invocation: Invocation, last_run: str, other_runs: set[str]) ->
     return needed
 
 
-def _readable(invocation: Invocation, runs: set[str]) -> Iterator[Step]:
+def readable_steps(invocation: Invocation, runs: set[str]) -> Iterator[Step]:
     for run in runs:
         with suppress(CodexError):
             yield Step(run, invocation.journals.read(run))
