@@ -14,6 +14,7 @@ from codexmcp.servers.oauth import OAuthLogin, can_log_in
 from codexmcp.servers.process import inherited, working_folder
 from codexmcp.servers.prompts import Prompt
 from codexmcp.servers.roots import default_root
+from codexmcp.servers.sdk import import_client
 from codexmcp.servers.tool import CallOptions, Elicit, NotDeliveredError, OnProgress, Tool, ToolResult
 
 if TYPE_CHECKING:
@@ -114,9 +115,10 @@ class Connections:
         return self._pool.queues(config, self._limits.concurrency)
 
     def prestart(self, config: ServerConfig) -> None:
-        """Spawns a stdio server now, so that it gets ready while we import the SDK. A failure shows at first use."""
+        """Spawns a stdio server now, and imports the SDK while that and a worker get ready. A failure shows at use."""
         with suppress(ToolError):
             self.server(config).prestart()
+            asyncio.get_running_loop().call_soon(import_client)
 
     async def call(
         self,
