@@ -80,6 +80,10 @@ class Guard:
         linked = [link for link in _links_in(self.root) if link.is_file() and self._is_credential(fold(str(link)))]
         self._protected = _prefixes([*config.protected, *linked])
         self._projects = {self.root, config.folder}
+        self._installed = [
+            *(Path(sysconfig.get_path(name)) for name in ("purelib", "scripts")),
+            Path(__file__).parents[1],
+        ]
         self._hard_links = HardLinks(str(self.root))
 
     def locate(self, path: str) -> tuple[str, str]:
@@ -165,5 +169,4 @@ class Guard:
                 name = fold(f"/{link.name}")
                 if re.search(_OBEYED, name) or self._is_credential(name):
                     links.append(link)
-        installed = [Path(sysconfig.get_path(name)) for name in ("purelib", "scripts")]
-        return [*folders, *links, *installed, Path(__file__).parents[1]]
+        return [*folders, *links, *self._installed]
