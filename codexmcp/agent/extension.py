@@ -14,7 +14,7 @@ from anyio import to_thread
 
 from codexmcp.agent.decorators import MARK
 from codexmcp.config.settings import ServerConfig
-from codexmcp.core.errors import CodexError, UsageError
+from codexmcp.core.errors import CodexError, UsageError, unwrap
 from codexmcp.core.events import Emit, Event
 from codexmcp.core.imports import import_quickly
 from codexmcp.core.text import as_text
@@ -110,7 +110,8 @@ class Extension:
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self._path)
         ]
-        return f"{type(error).__name__}: {error} ({self._path}{f', line {lines[-1]}' if lines else ''})"
+        cause = unwrap(error)
+        return f"{type(cause).__name__}: {cause} ({self._path}{f', line {lines[-1]}' if lines else ''})"
 
     def _build_server(self) -> Server[Any]:
         import_quickly("mcp.server")

@@ -1,6 +1,7 @@
 """Gives a command an invocation, and ends it cleanly on Ctrl-C or a request to terminate."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
@@ -33,6 +34,13 @@ def cancel_on_signals(task: asyncio.Task[Any]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+
+
+def hide_request_logs() -> None:
+    """These libraries log whole URLs, keys and all, and an agent's own code may point the root logger at stderr."""
+    for name in ("httpx2", "httpcore2", "mcp", "client"):
+        logger = logging.getLogger(name)
+        logger.propagate, logger.handlers = False, [logging.NullHandler()]
 
 
 def _interruptibly(ask: AskTrust, paths: Sequence[Path]) -> bool:
@@ -98,6 +106,7 @@ def carry_out[Result](invocation: Invocation, job: Callable[[Invocation], Awaita
         async with invocation:
             return await job(invocation)
 
+    hide_request_logs()
     try:
         return anyio.run(main)
     except asyncio.CancelledError:

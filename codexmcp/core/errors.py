@@ -7,6 +7,13 @@ ErrorKind = Literal["tool", "arguments", "unavailable", "unknown", "model"]
 EXIT_CODES: dict[Status, int] = {"completed": 0, "failed": 1, "limit": 3, "declined": 4, "cancelled": 130}
 
 
+def unwrap(error: BaseException) -> BaseException:
+    """The first real failure in a task group's."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
 class CodexError(Exception):
     """The base of every expected failure."""
 

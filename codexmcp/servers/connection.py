@@ -19,10 +19,10 @@ from pydantic import BaseModel
 
 from codexmcp import __version__
 from codexmcp.config.settings import ServerConfig
-from codexmcp.core.errors import ToolError
+from codexmcp.core.errors import ToolError, unwrap
 from codexmcp.core.text import encodable
 from codexmcp.servers.connector import ConnectOptions, Route
-from codexmcp.servers.failures import Failures, is_oauth, is_servers_own, no_answer, required_visits, status_of, unwrap
+from codexmcp.servers.failures import Failures, is_oauth, is_servers_own, no_answer, required_visits, status_of
 from codexmcp.servers.listing import Lister
 from codexmcp.servers.oauth import OAuthLogin
 from codexmcp.servers.operations import Operations

@@ -29,12 +29,6 @@ class TaskFailedError(MCPError):
     """A server's own word that the task of a call has failed."""
 
 
-def unwrap(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
-
-
 def is_oauth(error: BaseException) -> bool:
     """Most runs never import that part of the SDK, and then it has raised nothing."""
     oauth = sys.modules.get("mcp.client.oauth")

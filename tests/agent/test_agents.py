@@ -2,6 +2,7 @@ import json
 
 import pytest
 from support.command import codexmcp
+from support.demo_server import serving
 from support.ledger_server import TOOLS
 from support.model import call
 from support.runtimes import Rig, last, offered
@@ -115,3 +116,27 @@ def test_an_agent_without_servers_does_not_make_consent_for_the_default_one_look
     model.script("Done.")
     done = codexmcp("run", "-", "--allow", "files__write_file", input='call_agent("writer", "Write.")')
     assert (done.out, done.err) == ("Done.\n", "")
+
+
+LOUD = """
+import asyncio, logging
+from codexmcp import tool
+
+@tool(read_only=True)
+async def fail():
+    logging.basicConfig(level=logging.DEBUG)
+    async with asyncio.TaskGroup():
+        raise OSError("the real cause")
+"""
+
+
+def test_an_agents_logging_shows_no_key_and_its_task_groups_hide_no_cause(configure, home, monkeypatch):
+    monkeypatch.setenv("WEB_TOKEN", "s3cret-0123456789")
+    with serving("http") as url:
+        configure(mcpServers={"web": {"url": url + "?api_key=${WEB_TOKEN}"}})
+        (folder := home / "agents" / "mine").mkdir(parents=True)
+        (folder / "agent.jsonc").write_text('{"servers": ["*"]}')
+        (folder / "agent.py").write_text(LOUD)
+        code = "try:\n    call_mcp_tool('mine__fail')\nfinally:\n    print(call_mcp_tool('web__add', dict(a=1, b=2)))"
+        done = codexmcp("run", "-", "-a", "mine", input=code, code=1)
+    assert "3" in done.out and "OSError: the real cause" in done.err and "s3cret" not in done.err

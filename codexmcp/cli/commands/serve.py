@@ -13,7 +13,7 @@ from codexmcp.cli.collector import collect_regularly
 from codexmcp.cli.options import agent_option, complete_snippet, runtime_options
 from codexmcp.cli.output import Cleaner, say
 from codexmcp.cli.project import Project
-from codexmcp.cli.running import cancel_on_signals, show_notices
+from codexmcp.cli.running import cancel_on_signals, hide_request_logs, show_notices
 from codexmcp.config.settings import Settings
 from codexmcp.core.imports import import_quickly
 from codexmcp.serve.recursion import refuse_to_nest, without_itself
@@ -41,6 +41,7 @@ def serve(port: int | None, no_token: bool, expose: tuple[str, ...], agent: str 
     refuse_to_nest()
     settings = without_itself(Project(**access, may_ask=False).settings, port)
     import_quickly("mcp")
+    hide_request_logs()
     serving = _stdio(settings, agent, expose) if port is None else _http(settings, agent, expose, port, no_token)
     with suppress(asyncio.CancelledError):
         anyio.run(_until_signalled, serving)
