@@ -51,7 +51,9 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
             and as_text(result.result).strip()
         ):
             return Observation(heading, "\n".join(lines), "", False, as_text(result.result), result.run, is_answer=True)
-        advice += ["Its answer was not given to the user. Tell them how things stand."] * result.is_answer
+        if result.is_answer:
+            why = "a write was not made" if unfinished_writes(result) else "it was empty"
+            advice.append(f"Its answer was not given to the user, as {why}. Tell them how things stand.")
     else:
         lines += side_effects(result) + await _shapes_seen(context, discovery, result)
         lines += [line for line, _ in replayed_failures(result)]

@@ -4,7 +4,7 @@ from typing import Any
 
 from codexmcp.core.errors import CodexError
 from codexmcp.runs.decisions import Decider, Resume, brief
-from codexmcp.runs.history import MODEL_REQUEST, Entry, History
+from codexmcp.runs.history import MODEL_REQUEST, ROOT, Entry, History
 from codexmcp.runs.replay import Replay, Verdict, Wanted
 from codexmcp.runs.stale_reads import Rereader
 
@@ -68,7 +68,10 @@ class TestReplay(ExactReplay):
         if not wanted.is_tool:
             arguments = {key: value for key, value in arguments.items() if value is not None}
         missing = self._missing()
-        instead = next((each for each in missing if each.name == wanted.name), missing[0] if missing else None)
+        # A call_llm's request is not among them, as only its own turn saw the reply.
+        requests = (each for each in self.entries.values() if each.number > ROOT and each.name == MODEL_REQUEST)
+        alike = (each for each in (*missing, *requests) if each.name == wanted.name and each not in self._claimed)
+        instead = next(alike, missing[0] if missing else None)
         then = f"The journal has {_described(instead)}." if instead else "The journal has no more calls."
         return DifferenceError(f"it now calls {wanted.name} {brief(arguments)}. {then}")
 

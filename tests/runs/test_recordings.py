@@ -53,6 +53,7 @@ def test_each_difference_fails_and_is_named(recorded):
         ('call_mcp_tool("store__get", {"key": "b"})', "", "no longer makes call 6"),
         ('print("stored")', 'call_mcp_tool("store__page")', "journal has no more calls"),
         ("Look it up", "Find it", 'now calls call_llm {"prompt":"Find it"'),
+        ("Look it up", "Find it", "The journal has call 2, call_llm"),
         ('"stored"', '"kept"', "+ kept"),
         ('{"summary": summary}', "summary", "its result has changed"),
         ('["runs"] = 1', '["runs"] = True', "its job state has changed"),

@@ -16,7 +16,7 @@ IMPORT = "from codexmcp.snippet import"
 
 
 def test_it_offers_every_function_and_none_works_outside():
-    assert set(snippet.__all__) == TYPED_NAMES
+    assert {name for name in vars(snippet) if name[0] != "_"} == TYPED_NAMES
     with pytest.raises(RuntimeError, match="codexmcp run"):
         snippet.call_mcp_tool("a")
 

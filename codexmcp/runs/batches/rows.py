@@ -113,7 +113,7 @@ def _csv_rows(first: str, rest: Iterator[str], start: int, program: Program, com
         names = [_name_of(heading, parameters) for heading in header]
         _check_header([name for name in names if name], program, common)
     except UsageError as error:
-        raise UsageError(f"line {start} must name the columns. {error}") from None
+        raise UsageError(f"line {start} must name the columns, as main() names its parameters. {error}") from None
     for number, cells in records:
         if isinstance(cells, csv.Error):
             yield Row(number, problem=f"Its quotes do not match: {cells}.")

@@ -13,6 +13,21 @@ from io import BytesIO
 from types import NoneType, UnionType
 from typing import Any, NoReturn, cast, get_origin
 
+# What codexmcp.snippet offers.
+__all__ = [
+    "answer",
+    "attach",
+    "bytes_of",
+    "call_agent",
+    "call_llm",
+    "call_mcp_tool",
+    "get_mcp_tool_details",
+    "job_state",
+    "list_mcp_tools",
+    "result_of",
+    "run_snippet",
+]
+
 Arguments = dict[str, object]
 
 SIGNATURES: dict[str, Callable[..., Arguments]] = {}
@@ -21,7 +36,7 @@ FUNCTIONS: dict[str, Callable[..., Arguments]] = {}
 AWAITED: set[str] = set()
 """In a snippet that uses asyncio, these are awaited. They are journalled, so a resume does not repeat them.
 
-The others only look something up. They always block, and are made again on a resume.
+The others only look something up. They always block, and a resume asks again.
 """
 
 
