@@ -227,6 +227,7 @@ class Attempt:
         is_unfinished = result.status != "completed" or result.writes("error", "unknown", "cancelled")
         keep = bool(is_unfinished and not self.dry_run and (self._wanted_writes or result.writes()))
         output = {"type": "output", "result": result.result, "stdout": result.stdout, "stderr": result.stderr}
+        output |= {"answered": True} if result.is_answer else {}
         self.add(output | {"states": self.states_left} if self.job_states else output)
         self.add({"type": "end", "status": result.status, "error": error, "calls": len(self.calls), "keep": keep})
         self.journal.flush()

@@ -92,3 +92,29 @@ def test_a_run_with_a_write_left_out_is_not_saved(model, ledger, terminal):
         chat.answer(line)
     assert (chat.ended(), ledger.lines) == (0, ["a"])
     assert "You left out a call to ledger__write" in codexmcp("--continue", input="/save job", code=2).err
+
+
+def test_guards_that_never_fired_fail_the_job_when_they_do(model, ledger):
+    first = """rows = call_mcp_tool('ledger__read', parse=True)
+if 'é' in rows: return len(rows), rows  # To look at.
+answer('Read.')"""
+    second = """if 'idle' in rows:
+    return 'Nothing to do.'
+try:
+    if len(rows) > 1:
+        return {
+            'many': rows}
+except Exception:
+    pass
+answer(f'{len(rows)} rows.')"""
+    model.script(*(call("execute_mcp_snippet", code=code) for code in (first, second)))
+    assert "the job fails and shows it" in codexmcp(input="one\ntwo\n/save job").err
+    for lines, code, said in [
+        ("a\n", 0, "1 rows."),
+        ("idle\n", 0, "Nothing to do."),
+        ("é\n", 1, "did not expect: (1, ['é'])"),
+        ("a\nb\n", 1, "did not expect: {'many': ['a', 'b']}"),
+    ]:
+        ledger.path.write_text(lines)
+        done = codexmcp("run", "job", code=code)
+        assert said in done.out + done.err

@@ -196,6 +196,8 @@ class Commands:
         if job.earlier_steps:
             self._view.note(f"It needs {counted(job.earlier_steps, 'earlier snippet')}, so they are joined:")
             self._view.screen.code(0, self._view.clean.text(job.code).strip("\n"))
+        if job.has_guards:
+            self._view.note("Where the snippet would return data for the model to look at, the job fails and shows it.")
         self._view.note(f"Stored {job.reference}. This line runs it, from a shell or after a schedule in a crontab:")
         self._view.output(job.line)
         if job.variables:

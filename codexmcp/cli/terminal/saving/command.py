@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from codexmcp.agent.chat import OneOff
 from codexmcp.cli.terminal.saving.cron_line import cron_line
+from codexmcp.cli.terminal.saving.guards import UNEXPECTED
 from codexmcp.cli.terminal.saving.joining import join
 from codexmcp.cli.terminal.saving.steps import needed_steps, readable_steps
 from codexmcp.core.errors import UsageError
@@ -30,6 +31,7 @@ class SavedJob:
     line: str
     variables: list[str]
     """Those that the line needs and does not set, as their values may be secret."""
+    has_guards: bool = False
 
 
 async def save(
@@ -54,7 +56,7 @@ async def save(
     calls = [call for step in steps for call in step.calls]
     line, variables = await cron_line(invocation, f"{name}@1", program, nodes, last, calls, config)
     invocation.library.store.add(name, program.source, docstring_of(last["code"]) or shorten(one_off.prompt, 200))
-    return SavedJob(f"{name}@1", program.source, len(steps) - 1, line, variables)
+    return SavedJob(f"{name}@1", program.source, len(steps) - 1, line, variables, UNEXPECTED in program.source)
 
 
 async def already_stored(invocation: Invocation, name: str, agent: str, config: str | None, runs: set[str]) -> SavedJob:

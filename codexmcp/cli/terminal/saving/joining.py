@@ -1,10 +1,11 @@
-"""Makes one snippet of several steps. It gives the result and the output of the last, whose text it keeps as it is."""
+"""Makes one snippet of several steps. It gives the result and the output of the last, whose comments it keeps."""
 
 import ast
 from collections.abc import Iterator
 from keyword import iskeyword
 from typing import Any, NoReturn
 
+from codexmcp.cli.terminal.saving.guards import UNEXPECTED, with_failing_guards
 from codexmcp.cli.terminal.saving.steps import WHOLE_JOB, Step
 from codexmcp.core.errors import UsageError
 from codexmcp.core.main_function import uncalled_main
@@ -20,8 +21,9 @@ _SILENCED = "from contextlib import redirect_stdout\nfrom io import StringIO\nwi
 def join(steps: list[Step]) -> Program:
     """Raises where the steps might do something else as one snippet than they did apart."""
     *earlier, last = steps
+    ending = with_failing_guards(last, is_last=True)
     if not earlier:
-        return last.program
+        return prepare(ending, last.attempt.get("helpers"))
     programs = [step.program for step in steps]
     if any(each.awaited for each in programs) and any(
         not each.awaited and each.names_read & AWAITED for each in programs
@@ -39,7 +41,7 @@ def join(steps: list[Step]) -> Program:
         if last.program.main:  # We call a `main` only if nothing else uses that name.
             _rename_main(tree)
         parts.append(f"# From run {step.run}\n{ast.unparse(tree)}")
-    code = "\n\n".join([*parts, f"# From run {last.run}\n{last.program.source}"])
+    code = "\n\n".join([*parts, f"# From run {last.run}\n{ending}"])
     program = prepare(code, {name: text for step in steps for name, text in step.attempt.get("helpers", {}).items()})
     if program.problems:
         _refuse(f"together they break a rule ({program.problems[0].message.rstrip('.')})")
@@ -55,7 +57,7 @@ def _refuse(why: str) -> NoReturn:
 def _as_earlier_step(step: Step, *, is_main_used: bool) -> ast.Module:
     """Its code, changed so that it goes on to the next step, and prints nothing."""
     program, args = step.program, step.attempt["args"]
-    tree = ast.parse(program.source)
+    tree = ast.parse(with_failing_guards(step, is_last=False))
     if main := uncalled_main(tree):
         if args and (main.args.posonlyargs or bytes_parameters(schema_of(program))):
             _refuse("an earlier main() takes bytes, or arguments by position only")
@@ -77,6 +79,8 @@ def _early_exits(statements: list[ast.stmt]) -> Iterator[ast.AST]:
     pending: list[tuple[ast.AST, bool]] = [(statement, False) for statement in statements]
     for node, is_in_function in pending:
         match node:
+            case ast.Raise(ast.Call(_, [ast.BinOp(ast.Constant(text))])) if text == UNEXPECTED:
+                continue
             case ast.Return() if not is_in_function:
                 yield node
             case ast.Name("SystemExit") | ast.Call(ast.Attribute(attr="exit") | ast.Name("answer" | "exit" | "quit")):
