@@ -26,7 +26,7 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
         return Observation(f"Error: {result.error}", is_error=True)
     context.tally.note(result.exception)
     lines, advice = _outputs(context, result)
-    advice += [f"The user has been given it as the file {path}" for path in result.saved[:_MOST_FILES]]
+    advice += [f"The user has been given it as the file {path}" for path in list(result.saved.values())[:_MOST_FILES]]
     heading = f"Run {result.run} {'stopped at a limit' if result.status == 'limit' else result.status}"
     if isinstance(result.exception, UndecidedError):
         heading = f"Run {result.run} was not resumed."
@@ -50,7 +50,10 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
             and result.result is not None
             and as_text(result.result).strip()
         ):
-            return Observation(heading, "\n".join(lines), "", False, as_text(result.result), result.run, is_answer=True)
+            answer = as_text(result.result)
+            for marker, path in result.saved.items():
+                answer = answer.replace(marker, path)
+            return Observation(heading, "\n".join(lines), "", False, answer, result.run, is_answer=True)
         if result.is_answer:
             why = "a write was not made" if unfinished_writes(result) else "it was empty"
             advice.append(f"Its answer was not given to the user, as {why}. Tell them how things stand.")

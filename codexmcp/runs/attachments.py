@@ -11,7 +11,7 @@ from codexmcp.gate.media import Media
 from codexmcp.runs.result import RunResult
 
 
-def save_shown(markers: Collection[str], result: RunResult, media: Media, home: Path) -> Iterator[Path]:
+def save_shown(markers: Collection[str], result: RunResult, media: Media, home: Path) -> Iterator[tuple[str, Path]]:
     if not markers:
         return
     from mimetypes import guess_extension
@@ -21,4 +21,4 @@ def save_shown(markers: Collection[str], result: RunResult, media: Media, home: 
         data = b64decode(attachment.data)
         name = sha256(data).hexdigest()[:16] + (guess_extension(attachment.mime_type) or ".bin")
         write_atomically(path := private_folder(home / "media") / name, data)
-        yield path
+        yield media.marker(attachment.mime_type, attachment.data), path

@@ -26,7 +26,7 @@ def side_effects(result: RunResult) -> list[str]:
 
 
 def writes_made(result: RunResult) -> list[str]:
-    return [f"Writes that succeeded: {_counts(writes)}"] if (writes := result.writes("ok", "replayed")) else []
+    return [f"Writes that raised no error: {_counts(writes)}"] if (writes := result.writes("ok", "replayed")) else []
 
 
 def _counts(calls: list[dict[str, Any]]) -> str:

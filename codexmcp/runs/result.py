@@ -35,8 +35,8 @@ class RunResult:
     omissions: dict[str, str] = field(default_factory=dict, repr=False)
     """By tool: how a part of a result began that the snippet's value lacked."""
     stderr: str = ""
-    saved: list[str] = field(default_factory=list)
-    """The paths of the figures and other files that it showed."""
+    saved: dict[str, str] = field(default_factory=dict)
+    """By marker, the paths of the figures and other files that it showed."""
     left_out: list[int] = field(default_factory=list)
     """The writes that were not approved, in a review or when a dry run was applied."""
     exception: CodexError | None = field(default=None, repr=False)

@@ -207,8 +207,8 @@ class Runner:
         result.usage = context.tally.usage
         try:
             attempt.end(result)
-            for path in save_shown(attempt.output.attached, result, context.session.media, self._settings.home):
-                result.saved.append(str(path))
+            for marker, path in save_shown(attempt.output.attached, result, context.session.media, self._settings.home):
+                result.saved[marker] = str(path)
                 context.span.notify(f"Saved {path}")
         except StoreError as error:
             if error is not result.exception:

@@ -79,6 +79,8 @@ def test_the_model_is_told_where_the_user_gets_a_file(model, home):
     codexmcp("Make an archive.")
     [path] = (home / "media").iterdir()
     assert f"The user has been given it as the file {path}" in last(model.requests[-1])
+    model.script(execute("answer('Here: ' + attach(b'PK', 'application/zip'))"))
+    assert codexmcp("Again.").out == f"Here: {path}\n"
 
 
 def test_a_servers_instructions_come_too_also_from_the_cache(ledger, model):
