@@ -58,10 +58,15 @@ def _validators_deferred() -> Iterator[None]:
     deferring = vars(TypeAdapter).get("_defer_build")
     if deferring:
         TypeAdapter._defer_build = property(lambda _: True)  # type: ignore[assignment,method-assign]
+    # A library calls this with no options to build a model early. pydantic gives some when it needs one built.
+    rebuild = vars(BaseModel)["model_rebuild"]
+    BaseModel.model_rebuild = classmethod(  # type: ignore[assignment,method-assign]
+        lambda model, **options: rebuild.__func__(model, **options) if options else None
+    )
     try:
         yield
     finally:
-        BaseModel.model_config = config
+        BaseModel.model_config, BaseModel.model_rebuild = config, rebuild  # type: ignore[method-assign]
         if deferring:
             TypeAdapter._defer_build = deferring  # type: ignore[method-assign]
 

@@ -218,6 +218,9 @@ asyncio.run(main())
 logging.getLogger("mcp.client").error("unheard")
 import mcp, pydantic
 assert not mcp.types.CompleteRequest.__pydantic_complete__
+assert not mcp.types.GetPromptRequestParams.__pydantic_complete__
+prompt = mcp.types.GetPromptRequestParams(name="p", input_responses={"a": {"action": "decline"}})
+assert prompt.model_dump(by_alias=True)["inputResponses"]["a"]["action"] == "decline"
 class Later(pydantic.BaseModel):
     number: int
 assert gc.isenabled() and Later.__pydantic_complete__ and pydantic.TypeAdapter(int).pydantic_complete
