@@ -1,7 +1,7 @@
 """Wires the parts together. A Runtime is what a process keeps, and an Invocation is what one use of it brings.
 
 Every front door is a thin adapter over an Invocation. Making either starts nothing: servers, workers and the model's
-client start when they are first needed. The parts that deal with a model are not even imported until then.
+client start when they are first needed. The parts that run code or ask a model are not even imported until then.
 """
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Self
 
 from codexmcp.agent.discovery import Discovery
 from codexmcp.agent.scopes import Scopes
-from codexmcp.agent.snippet_functions import SnippetFunctions
 from codexmcp.catalog.cache import ToolCache
 from codexmcp.catalog.catalog import Catalog
 from codexmcp.catalog.embeddings import Embeddings
 from codexmcp.catalog.recent import RecentTools
+from codexmcp.catalog.scope import Scope
 from codexmcp.catalog.shapes import Shapes
 from codexmcp.config.agents import DEFAULT_AGENT, ORCHESTRATOR, Agents
 from codexmcp.config.settings import ServerConfig, Settings
@@ -31,9 +31,7 @@ from codexmcp.gate.budget import Budget
 from codexmcp.gate.caller import Session, Span
 from codexmcp.gate.consent import Consent
 from codexmcp.gate.gate import Gate
-from codexmcp.runs.context import Context
 from codexmcp.runs.journal import Journals
-from codexmcp.runs.runner import Runner
 from codexmcp.sandbox.host import Sandbox
 from codexmcp.sandbox.processes import INHERITED
 from codexmcp.servers.pool import Connections, ServerPool
@@ -48,7 +46,10 @@ if TYPE_CHECKING:
     from codexmcp.agent.meta_tools import MetaTools
     from codexmcp.agent.preview import Preview
     from codexmcp.agent.roster import Roster
+    from codexmcp.agent.snippet_functions import SnippetFunctions
     from codexmcp.models.client import ModelClient
+    from codexmcp.runs.context import Context
+    from codexmcp.runs.runner import Runner
 
 
 class Runtime:
@@ -121,20 +122,29 @@ class Invocation:
         self.consent = Consent(settings)
         self._shapes = Shapes(settings.home)
         self._audit = audit = AuditLog(settings.audit_log, secrets)
-        self.gate = gate = Gate(connections, catalog, self.consent, audit, self._shapes, secrets, settings.limits)
-        self.runner = Runner(
-            settings, self.sandbox, gate, catalog, audit, self.journals, self.library, self.scopes.of, self.warn
-        )
+        self.gate = Gate(connections, catalog, self.consent, audit, self._shapes, secrets, settings.limits)
 
         self.discovery = Discovery(
             catalog, self._shapes, self.consent, self.library, runtime.embeddings(settings), self.warn
         )
         self._recent = RecentTools(settings.home)
-        self._functions = SnippetFunctions(
-            gate, self.runner, self.journals, self.discovery, lambda: self.roster, lambda: self._call_llm
-        )
         for warning in settings.warnings:
             self.warn(warning)
+
+    @cached_property
+    def runner(self) -> Runner:
+        from codexmcp.runs.runner import Runner
+
+        tools = self.gate, self.catalog, self._audit
+        return Runner(self.settings, self.sandbox, *tools, self.journals, self.library, self.scopes.of, self.warn)
+
+    @cached_property
+    def _functions(self) -> SnippetFunctions:
+        from codexmcp.agent.snippet_functions import SnippetFunctions
+
+        return SnippetFunctions(
+            self.gate, self.runner, self.journals, self.discovery, lambda: self.roster, lambda: self._call_llm
+        )
 
     @cached_property
     def models(self) -> ModelClient:
@@ -185,9 +195,14 @@ class Invocation:
             self._warned.add(text)
             self._emit(Notice(new_id(), None, text))
 
+    def scope(self, agent: str | None = None) -> Scope:
+        return self.scopes.of(agent or DEFAULT_AGENT)
+
     def context(self, agent: str | None = None, session: Session | None = None) -> Context:
         """The root of a tree of work in the agent's scope, with a budget of its own."""
-        scope, budget = self.scopes.of(agent or DEFAULT_AGENT), Budget(self.settings.limits)
+        from codexmcp.runs.context import Context
+
+        scope, budget = self.scope(agent), Budget(self.settings.limits)
         span = Span(traced(self._emit, self.secrets))
         return Context(scope, session or Session(), self._approver, budget, span, self._functions.answer)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from codexmcp.catalog.catalog import Catalog, Listing, server_names
@@ -17,9 +17,11 @@ from codexmcp.catalog.type_text import type_text
 from codexmcp.core.errors import ToolError
 from codexmcp.core.text import did_you_mean, nearest, shorten
 from codexmcp.gate.consent import Consent
-from codexmcp.runs.context import Context
 from codexmcp.servers.tool import Tool
 from codexmcp.store.library import Library, Snippet, parameters_of
+
+if TYPE_CHECKING:
+    from codexmcp.runs.context import Context
 
 _CHARS_A_TOOL = 350
 _MOST_DESCRIBED = 3

@@ -19,11 +19,12 @@ from codexmcp.core.events import Emit, Event
 from codexmcp.core.imports import import_quickly
 from codexmcp.core.text import as_text
 from codexmcp.gate.caller import Session, calling_session
-from codexmcp.runs.context import Context
 
 if TYPE_CHECKING:
     from mcp.server import Server
     from pydantic import BaseModel
+
+    from codexmcp.runs.context import Context
 
 Function = Callable[..., Any]
 _STATE = "state"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from codexmcp.agent.extension import Extension
 from codexmcp.catalog.scope import Scope
@@ -10,7 +11,9 @@ from codexmcp.config.settings import ServerConfig, Settings
 from codexmcp.core.errors import UsageError
 from codexmcp.core.secrets import Secrets
 from codexmcp.core.text import did_you_mean, matches
-from codexmcp.runs.context import Context
+
+if TYPE_CHECKING:
+    from codexmcp.runs.context import Context
 
 
 class Scopes:

@@ -120,7 +120,7 @@ class AsyncCodexMCP:
             options.get("consent"), options.get("elicit"), options.get("on_event"), settings.masker
         )
         self._invocation = Invocation(settings, self._callbacks.log_notice, shows_forms=bool(options.get("elicit")))
-        self._scope = self._invocation.context(self._agent).scope
+        self._scope = self._invocation.scope(self._agent)
 
     async def run(
         self, code: str | None = None, args: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]

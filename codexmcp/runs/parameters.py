@@ -4,7 +4,7 @@ import ast
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from codexmcp.core.errors import UsageError
 from codexmcp.core.text import did_you_mean, shorten
@@ -12,7 +12,9 @@ from codexmcp.gate.arguments import canonical_json
 from codexmcp.gate.inputs import text_or_bytes
 from codexmcp.gate.schemas import compile_schema, describe
 from codexmcp.sandbox.language.annotations import parameters_schema
-from codexmcp.sandbox.language.program import Program
+
+if TYPE_CHECKING:
+    from codexmcp.sandbox.language.program import Program
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 

@@ -21,7 +21,7 @@ async def open_server(
 ) -> AsyncIterator[Server[Any]]:
     """On leaving, runs are cancelled, and then their servers and workers are stopped."""
     async with Invocation(settings, emit, shows_forms=True) as invocation:
-        manual = invocation.roster.manual(invocation.context(agent).scope)
+        manual = invocation.roster.manual(invocation.scope(agent))
         tools = Tools(invocation, manual, expose)
         calls = Dispatcher(invocation, agent, tools, has_many_clients=has_many_clients)
         schemas = {tool.name: tool.input_schema for tool in tools.listing()}

@@ -43,7 +43,7 @@ def _server_prompts(project: Project) -> list[Prompt]:
             return []
 
     async def job(invocation: Invocation) -> list[list[Prompt]]:
-        return await concurrently(partial(of, invocation), invocation.context().scope.servers.values())
+        return await concurrently(partial(of, invocation), invocation.scope().servers.values())
 
     try:
         return [prompt for found in invoke(project, job) for prompt in found] if project.settings.servers else []

@@ -9,7 +9,6 @@ from codexmcp.catalog.catalog import UnknownToolError, server_names
 from codexmcp.cli.options import agent_option, config_option, json_option, runtime_options
 from codexmcp.cli.output import say, write, write_json, write_value
 from codexmcp.cli.project import Project, warn
-from codexmcp.cli.run_request import given_arguments
 from codexmcp.cli.running import invoke
 from codexmcp.core.errors import CodexError, ToolError, UsageError
 from codexmcp.gate.arguments import ArgumentError, unknown_names
@@ -57,7 +56,7 @@ def _find(
     refresh: bool = False,
 ) -> None:
     async def job(invocation: Invocation) -> None:
-        scope = invocation.context(agent).scope
+        scope = invocation.scope(agent)
         try:
             found = await invocation.discovery.find(scope, query, server, refresh=refresh)
         except ToolError as error:
@@ -87,9 +86,7 @@ def _find(
 def show(name: str, as_json: bool, agent: str | None, config: str | None) -> None:
     """Show a tool's description and schemas."""
     try:
-        found = invoke(
-            Project(config), lambda invocation: invocation.discovery.details(invocation.context(agent).scope, name)
-        )
+        found = invoke(Project(config), lambda invocation: invocation.discovery.details(invocation.scope(agent), name))
     except UnknownToolError as error:
         raise UsageError(str(error)) from None
     if as_json:
@@ -117,6 +114,8 @@ def call(
     """Call one tool. Each KEY=VALUE takes the type that the tool's schema gives it."""
 
     async def job(invocation: Invocation) -> Any:
+        from codexmcp.cli.run_request import given_arguments
+
         context = invocation.context(agent)
         schema = {}
         if pairs:
