@@ -126,13 +126,9 @@ def _parameter_names(tool: Tool) -> str:
 
 def _servers(scope: Scope, listing: Listing) -> str:
     def state(name: str) -> str:
-        return (
-            str(len(listing.tools[name]))
-            if name in listing.tools
-            else "failed"
-            if name in listing.problems
-            else _STARTING
-        )
+        if name in listing.tools:
+            return str(len(listing.tools[name]))
+        return "failed" if name in listing.problems else _STARTING
 
     return "Tools by server: " + ", ".join(f"{name} {state(name)}" for name in scope.servers)
 

@@ -40,22 +40,17 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
     lines += [f"Warning: {shorten(warning, 300)}" for warning in result.warnings[:3]]
     for tool, text in list(result.omissions.items())[:_MOST_SHAPES]:
         lines.append(f"{tool} also gave {text!r}, which its value lacks. raw=True gives every part.")
-    failed = result.status != "completed"
+    failed, unfinished = result.status != "completed", unfinished_writes(result)
     if not failed:
         lines += writes_made(result)
-        advice += unfinished_writes(result)
-        if (
-            result.is_answer
-            and not unfinished_writes(result)
-            and result.result is not None
-            and as_text(result.result).strip()
-        ):
-            answer = as_text(result.result)
+        advice += unfinished
+        answer = as_text(result.result) if result.is_answer and result.result is not None else ""
+        if answer.strip() and not unfinished:
             for marker, path in result.saved.items():
                 answer = answer.replace(marker, path)
             return Observation(heading, "\n".join(lines), "", False, answer, result.run, is_answer=True)
         if result.is_answer:
-            why = "a write was not made" if unfinished_writes(result) else "it was empty"
+            why = "a write was not made" if unfinished else "it was empty"
             advice.append(f"Its answer was not given to the user, as {why}. Tell them how things stand.")
     else:
         lines += side_effects(result) + await _shapes_seen(context, discovery, result)
@@ -71,7 +66,7 @@ async def report(context: Context, discovery: Discovery, result: RunResult) -> O
         failed,
         result.result,
         result.run,
-        lacks_writes=bool(unfinished_writes(result)),
+        lacks_writes=bool(unfinished),
     )
 
 

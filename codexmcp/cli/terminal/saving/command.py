@@ -31,7 +31,10 @@ class SavedJob:
     line: str
     variables: list[str]
     """Those that the line needs and does not set, as their values may be secret."""
-    has_guards: bool = False
+
+    @property
+    def has_guards(self) -> bool:
+        return UNEXPECTED in self.code
 
 
 async def save(
@@ -56,7 +59,7 @@ async def save(
     calls = [call for step in steps for call in step.calls]
     line, variables = await cron_line(invocation, f"{name}@1", program, nodes, last, calls, config)
     invocation.library.store.add(name, program.source, docstring_of(last["code"]) or shorten(one_off.prompt, 200))
-    return SavedJob(f"{name}@1", program.source, len(steps) - 1, line, variables, UNEXPECTED in program.source)
+    return SavedJob(f"{name}@1", program.source, len(steps) - 1, line, variables)
 
 
 async def already_stored(invocation: Invocation, name: str, agent: str, config: str | None, runs: set[str]) -> SavedJob:

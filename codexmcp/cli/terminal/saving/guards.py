@@ -11,9 +11,9 @@ UNEXPECTED = "The job stopped at data that it did not expect: "
 def with_failing_guards(step: Step, *, is_last: bool) -> str:
     """Its code. Only a run that got to its answer() shows that each `return` is a guard, and that none fired."""
     program = step.program
-    statements = [*program.statements, *(program.main.body if program.main else ())]
     if not step.history.output.get("answered"):
         return program.source
+    statements = [*program.statements, *(program.main.body if program.main else ())]
     lines = program.source.encode().splitlines(keepends=True)  # Python counts columns in bytes.
     for guard in sorted(_returns(statements), key=lambda node: (node.lineno, node.col_offset), reverse=True):
         if _is_guard(guard.value, is_last=is_last):
